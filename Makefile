@@ -1,0 +1,40 @@
+PYTHON ?= python3
+BIN := .venv/bin
+LOCK := $(BIN)/uv pip compile --quiet --universal --no-header --no-annotate
+
+.PHONY: setup demo test lint test-frameworks bench lock
+
+setup: .venv/.ready node_modules/.ready
+
+demo: .venv/.ready
+	@$(BIN)/python -m trainwarden_cli.demo $(if $(TRACE),--trace="$$TRACE") $(if $(COLUMNS_OF_TRACE),--columns="$$COLUMNS_OF_TRACE")
+
+test: lint node_modules/.ready .venv-image/.ready
+	$(BIN)/pytest -n 2 --dist loadgroup
+
+lint: .venv/.ready
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports
+	$(BIN)/mypy
+
+lock: .venv/.ready
+	$(LOCK) --python-version 3.11 --extra all --group dev pyproject.toml -o requirements/dev.txt
+	$(LOCK) --python-version 3.12 requirements/image.in -o requirements/image.txt
+
+.venv/.ready: requirements/dev.txt pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: set PYTHON")'
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	test -x $(BIN)/uv || $(BIN)/python -m pip install --quiet "$$(grep '^uv==' requirements/dev.txt)"
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode -r requirements/dev.txt -e .
+	@touch $@
+
+# The evaluator's stock image: its Python, its libraries, and nothing else.
+.venv-image/.ready: requirements/image.txt | .venv/.ready
+	$(BIN)/uv venv --quiet --clear --python "$$($(BIN)/python scripts/find_python.py 3.12)" .venv-image
+	$(BIN)/uv pip sync --quiet --python .venv-image/bin/python --compile-bytecode requirements/image.txt
+	@touch $@
+
+node_modules/.ready: package-lock.json
+	npm ci --silent
+	@touch $@

@@ -1,0 +1,1 @@
+"""The deployed stack on moto, under a virtual clock."""

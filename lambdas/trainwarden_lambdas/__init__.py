@@ -1,0 +1,1 @@
+"""The stack's Lambda functions. They need only boto3."""

@@ -1,0 +1,1 @@
+"""The rules, the engine that runs them, and its two drivers: analysis and the evaluator."""

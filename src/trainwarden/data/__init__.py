@@ -1,0 +1,1 @@
+"""Readers that turn every source into one model."""

@@ -1,0 +1,75 @@
+"""The one model of measurements. Every reader yields batches; every rule reads windows cut from them.
+
+Arrays of times are whole microseconds since the epoch, so cutting and joining them is exact.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+Times = NDArray[np.int64]
+Values = NDArray[np.float64]
+
+MICROS = 1_000_000
+# A time outside 2000 to 2100 comes from a broken clock or a misread column.
+EARLIEST_US = 946_684_800 * MICROS
+LATEST_US = 4_102_444_800 * MICROS
+
+# The only device of a signal that is measured once per host, or pooled over its devices.
+WHOLE_HOST = "all"
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    """One signal on one host: a row per sweep, a column per device. A missing reading is NaN, never zero."""
+
+    host: str
+    signal: str
+    devices: tuple[str, ...]
+    times: Times
+    values: Values
+    # Above 1, the single column is the mean over this many devices, which the source does not tell apart.
+    pooled: int = 1
+
+    def take(self, rows: slice | NDArray[Any]) -> Self:
+        return replace(self, times=self.times[rows], values=self.values[rows])
+
+
+@dataclass(frozen=True, eq=False)
+class Spans:
+    """Timed stretches of one name on one rank: "step" or a phase. A span belongs to the window in which it ends."""
+
+    host: str
+    rank: int
+    name: str
+    starts: Times
+    times: Times
+    steps: NDArray[np.int64]
+
+    def take(self, rows: slice | NDArray[Any]) -> Self:
+        return replace(self, starts=self.starts[rows], times=self.times[rows], steps=self.steps[rows])
+
+
+@dataclass(frozen=True)
+class Event:
+    """Something that happened once: an exit, a stack, a GPU error. `detail` is untrusted JSON."""
+
+    host: str
+    time: int
+    kind: str
+    rank: int | None = None
+    detail: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass
+class Batch:
+    """Whatever a reader has at hand, in any order."""
+
+    series: list[Series] = field(default_factory=list)
+    spans: list[Spans] = field(default_factory=list)
+    events: list[Event] = field(default_factory=list)
+    # The data names no host, so its file's name stands in.
+    host_is_file_name: bool = False
