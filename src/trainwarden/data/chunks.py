@@ -140,7 +140,7 @@ class _Decoder:
         return Event(self._host, _time(entry["time"]), _label(entry["kind"]), rank, _typed(entry["detail"], dict))
 
     def _times(self, place: Any) -> Times:
-        times = self._start + self._integers(place).cumsum()
+        times: Times = self._start + self._integers(place).cumsum()
         if len(times) and not (times.min() >= EARLIEST_US and times.max() <= LATEST_US):
             raise ValueError("impossible time")
         return times

@@ -5,10 +5,13 @@ Arrays of times are whole microseconds since the epoch, so cutting and joining t
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+
+from trainwarden.core.jobs import JobFacts
 
 Times = NDArray[np.int64]
 Values = NDArray[np.float64]
@@ -36,6 +39,23 @@ class Series:
 
     def take(self, rows: slice | NDArray[Any]) -> Self:
         return replace(self, times=self.times[rows], values=self.values[rows])
+
+    @cached_property
+    def counts(self) -> NDArray[np.int64]:
+        """Readings per device."""
+        counts: NDArray[np.int64] = (~np.isnan(self.values)).sum(axis=0)
+        return counts
+
+    @cached_property
+    def means(self) -> Values:
+        """The mean per device: NaN for one with no reading."""
+        sums = np.nansum(self.values, axis=0)
+        means: Values = np.divide(sums, self.counts, out=np.full(len(sums), np.nan), where=self.counts > 0)
+        return means
+
+    @property
+    def devices_seen(self) -> int:
+        return int(np.count_nonzero(self.counts)) * self.pooled
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,3 +93,33 @@ class Batch:
     events: list[Event] = field(default_factory=list)
     # The data names no host, so its file's name stands in.
     host_is_file_name: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Window:
+    """All that is known of one stretch of a run, in time order. Rules share it, so its arrays are read-only.
+
+    `start` and `end` are epoch seconds: whole multiples of the window length, except where the run begins or ends.
+    """
+
+    start: float
+    end: float
+    job: JobFacts
+    # By host and signal.
+    series: Mapping[tuple[str, str], Series] = field(default_factory=dict)
+    spans: tuple[Spans, ...] = ()
+    events: tuple[Event, ...] = ()
+
+    @property
+    def seconds(self) -> float:
+        return self.end - self.start
+
+    @cached_property
+    def hosts_heard(self) -> frozenset[str]:
+        parts: tuple[Series | Spans | Event, ...] = (*self.series.values(), *self.spans, *self.events)
+        return frozenset(part.host for part in parts)
+
+    def get(self, host: str, signal: str) -> Series | None:
+        """The series, if it holds a reading."""
+        series = self.series.get((host, signal))
+        return series if series is not None and series.devices_seen else None

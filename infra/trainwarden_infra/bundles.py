@@ -1,0 +1,84 @@
+"""Builds the code assets from the installed packages: no Docker, no network."""
+
+import importlib.metadata
+import importlib.util
+import json
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+
+from packaging.requirements import Requirement
+
+from trainwarden.core import records
+from trainwarden.core.aws import SERVICES
+from trainwarden.core.deployment import SETTINGS_FILE, DeployedSettings
+
+# A file's contents, by its path in the archive.
+Files = dict[str, bytes]
+
+_EVALUATOR_MAIN = b"import sys\n\nfrom trainwarden_rules.evaluator.main import main\n\nsys.exit(main())\n"
+
+
+def build_evaluator(settings: DeployedSettings, archive: Path) -> Path:
+    """An archive that Python runs as it is. Its libraries come from the image."""
+    files = _package("trainwarden") | _package("trainwarden_rules") | _settings(settings)
+    return _write(files | {"__main__.py": _EVALUATOR_MAIN}, archive)
+
+
+def build_lambdas(settings: DeployedSettings, archive: Path) -> Path:
+    """Holds its own boto3: Lambda's may be too old to know how SageMaker reports a job's instance type."""
+    ours = {name: body for name, body in _package("trainwarden").items() if not name.startswith("trainwarden/data/")}
+    return _write(ours | _package("trainwarden_lambdas") | _settings(settings) | dict(_library("boto3")), archive)
+
+
+def _package(name: str) -> Files:
+    spec = importlib.util.find_spec(name)
+    if spec is None or spec.origin is None:
+        raise ModuleNotFoundError(name)
+    root = Path(spec.origin).parent
+    paths = (path for path in root.rglob("*") if path.suffix in (".py", ".csv", ".json"))
+    return {path.relative_to(root.parent).as_posix(): path.read_bytes() for path in paths}
+
+
+def _settings(settings: DeployedSettings) -> Files:
+    return {f"trainwarden/core/{SETTINGS_FILE}": json.dumps(records.dump(settings), indent=1).encode()}
+
+
+def _library(name: str) -> Iterator[tuple[str, bytes]]:
+    """The files of a pure-Python distribution and of those that it requires."""
+    waiting, done = [name], set()
+    while waiting:
+        distribution = importlib.metadata.distribution(waiting.pop())
+        if distribution.name in done:
+            continue
+        done.add(distribution.name)
+        for requirement in map(Requirement, distribution.requires or []):
+            if requirement.marker is None or requirement.marker.evaluate({"extra": ""}):
+                waiting.append(requirement.name)
+        for file in distribution.files or []:
+            if _is_needed(PurePosixPath(file)):
+                yield file.as_posix(), file.read_binary()
+
+
+def _is_needed(path: PurePosixPath) -> bool:
+    top, *below = path.parts
+    if top == ".." or "__pycache__" in path.parts:
+        return False
+    if top.endswith(".dist-info"):
+        # The rest differs by installer, and would change the asset's hash.
+        return path.name == "METADATA" or path.name.upper().startswith(("LICEN", "NOTICE"))
+    if top in ("botocore", "boto3") and len(below) > 2 and below[0] == "data":
+        return below[1] in SERVICES and not path.name.startswith("examples")
+    return True
+
+
+def _write(files: Files, archive: Path) -> Path:
+    """The same files always give the same bytes, so an unchanged deployment keeps its evaluator."""
+    folders = {f"{parent}/": b"" for name in files for parent in PurePosixPath(name).parents if parent.name}
+    with zipfile.ZipFile(archive, "w") as target:
+        for name, body in sorted((folders | files).items()):
+            entry = zipfile.ZipInfo(name)
+            entry.create_system = 3
+            entry.external_attr = (0o40755 if name in folders else 0o100644) << 16
+            target.writestr(entry, body, zipfile.ZIP_STORED if name in folders else zipfile.ZIP_DEFLATED)
+    return archive

@@ -1,0 +1,62 @@
+"""All of trainwarden as one construct."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from aws_cdk import aws_iam as iam
+from aws_cdk import aws_lambda as lambda_
+from constructs import Construct
+
+from trainwarden.core.deployment import BUCKET_VARIABLE, BUS_VARIABLE, EVALUATOR_ARCHIVE, TABLE_VARIABLE
+from trainwarden.core.metrics import NAMESPACE
+from trainwarden_infra.actions import Actions
+from trainwarden_infra.bundles import build_evaluator, build_lambdas
+from trainwarden_infra.channels import Channels
+from trainwarden_infra.enrollment import Enrollment
+from trainwarden_infra.evaluator import Evaluator
+from trainwarden_infra.grants import statement
+from trainwarden_infra.settings import Settings
+from trainwarden_infra.storage import CODE, TRACES, Storage
+
+
+class Trainwarden(Construct):
+    """Deploy one per account and region: two would each warn about, and stop, the same jobs."""
+
+    def __init__(self, scope: Construct, construct_id: str, settings: Settings | None = None) -> None:
+        super().__init__(scope, construct_id)
+        settings = settings or Settings()
+        deployed = settings.deployed()
+        storage = Storage(self, "Storage")
+        channels = Channels(self, "Channels", settings.email)
+        self.bucket, self.table, self.topic, self.bus = storage.bucket, storage.table, channels.topic, channels.bus
+        environment = {
+            TABLE_VARIABLE: self.table.table_name,
+            BUCKET_VARIABLE: self.bucket.bucket_name,
+            BUS_VARIABLE: self.bus.event_bus_name,
+        }
+        shared: dict[str, Any] = {"storage": storage, "channels": channels}
+        # The CDK copies an asset into its assembly as soon as a construct uses it.
+        with tempfile.TemporaryDirectory() as folder:
+            code = lambda_.Code.from_asset(str(build_lambdas(deployed, Path(folder, "lambdas.zip"))))
+            archive = build_evaluator(deployed, Path(folder, EVALUATOR_ARCHIVE))
+            evaluator = Evaluator(self, "Evaluator", settings=settings, archive=archive, lambda_code=code, **shared)
+        shared |= {"code": code, "environment": environment}
+        Enrollment(self, "Enrollment", settings=settings, evaluator=evaluator, **shared)
+        Actions(self, "Actions", settings=deployed, **shared)
+        self.training_policy = self._training_policy(storage)
+
+    def _training_policy(self, storage: Storage) -> iam.ManagedPolicy:
+        # No listing or reading under traces/: a job's prefix is random so that other jobs cannot find it.
+        own_metrics = {"StringEquals": {"cloudwatch:namespace": NAMESPACE}}
+        return iam.ManagedPolicy(
+            self,
+            "TrainingPolicy",
+            description="Lets a training job's role send its metrics and traces to trainwarden.",
+            statements=[
+                statement("WriteTraces", ["s3:PutObject"], [storage.objects(TRACES)]),
+                statement("ReadCode", ["s3:GetObject"], [storage.objects(CODE)]),
+                storage.listing("ListCode", [CODE]),
+                statement("WriteMetrics", ["cloudwatch:PutMetricData"], ["*"], own_metrics),
+            ],
+        )

@@ -1,0 +1,92 @@
+"""enroll and sweep: they find tagged jobs and keep an evaluator running."""
+
+import json
+from collections.abc import Mapping
+
+from aws_cdk import Duration
+from aws_cdk import aws_events as events
+from aws_cdk import aws_iam as iam
+from aws_cdk import aws_lambda as lambda_
+from constructs import Construct
+
+from trainwarden.core import items, records
+from trainwarden.core.deployment import EVALUATOR_NAME_PREFIX, EVALUATOR_VARIABLE
+from trainwarden_infra.channels import Channels
+from trainwarden_infra.evaluator import Evaluator, debugger_access
+from trainwarden_infra.functions import Handler
+from trainwarden_infra.grants import sagemaker_arn, statement
+from trainwarden_infra.settings import Settings
+from trainwarden_infra.storage import TRACES, Storage
+
+
+class Enrollment(Construct):
+    def __init__(
+        self,
+        scope: Construct,
+        construct_id: str,
+        *,
+        settings: Settings,
+        storage: Storage,
+        channels: Channels,
+        evaluator: Evaluator,
+        code: lambda_.Code,
+        environment: Mapping[str, str],
+    ) -> None:
+        super().__init__(scope, construct_id)
+        environment = {**environment, EVALUATOR_VARIABLE: json.dumps(records.dump(evaluator.spec))}
+        enroll, sweep = (Handler(self, name, code, environment) for name in ("enroll", "sweep"))
+        for handler in (enroll, sweep):
+            # Neither may launch an evaluator before its code and its permissions are in place.
+            handler.function.node.add_dependency(evaluator)
+            handler.allow(self._launching(evaluator))
+        writes = [items.JOBS, items.LEASE, items.NOTICES]
+        enroll.allow(storage.table_access(["GetItem", "Query"], writes))
+        sweep.allow(
+            [
+                *storage.table_access(["GetItem", "BatchGetItem", "Query"], writes),
+                statement("FindJobs", ["sagemaker:Search"], ["*"]),
+                statement("ProbeMetrics", ["cloudwatch:GetMetricData"], ["*"]),
+                storage.listing("ProbeTraces", [TRACES]),
+                *debugger_access(settings, may_read=False),
+            ]
+        )
+        # The pattern does not look at tags: whether the first event holds them is not documented.
+        job_changed = events.EventPattern(source=["aws.sagemaker"], detail_type=["SageMaker Training Job State Change"])
+        tag_changed = events.EventPattern(
+            source=["aws.tag"],
+            detail_type=["Tag Change on Resource"],
+            detail={"service": ["sagemaker"], "resource-type": ["training-job"]},
+        )
+        evaluator_ended = events.EventPattern(
+            source=["aws.sagemaker"],
+            detail_type=["SageMaker Processing Job State Change"],
+            detail={
+                "ProcessingJobName": events.Match.prefix(EVALUATOR_NAME_PREFIX),
+                "ProcessingJobStatus": ["Completed", "Failed", "Stopped"],
+            },
+        )
+        enroll.invoke_on(
+            [
+                events.Rule(self, "JobChanged", event_pattern=job_changed),
+                events.Rule(self, "TagChanged", event_pattern=tag_changed),
+            ],
+            channels.topic,
+        )
+        sweep.invoke_on(
+            [
+                events.Rule(self, "EvaluatorEnded", event_pattern=evaluator_ended),
+                events.Rule(self, "Schedule", schedule=events.Schedule.rate(Duration.minutes(5))),
+            ],
+            channels.topic,
+        )
+
+    def _launching(self, evaluator: Evaluator) -> list[iam.PolicyStatement]:
+        processing = [f"sagemaker:{verb}ProcessingJob" for verb in ("Create", "Describe", "Stop")]
+        training = ["sagemaker:DescribeTrainingJob", "sagemaker:ListTags"]
+        to_sagemaker = {"StringEquals": {"iam:PassedToService": "sagemaker.amazonaws.com"}}
+        return [
+            statement("ReadJobs", training, [sagemaker_arn(self, "training-job", "*")]),
+            statement("LookUpNewInstanceTypes", ["ec2:DescribeInstanceTypes"], ["*"]),
+            statement("RunEvaluator", processing, [sagemaker_arn(self, "processing-job", f"{EVALUATOR_NAME_PREFIX}*")]),
+            statement("PassEvaluatorRole", ["iam:PassRole"], [evaluator.role.role_arn], to_sagemaker),
+        ]

@@ -1,0 +1,135 @@
+"""What the evaluator's Processing job is made of: its role, its image and its code in the bucket."""
+
+import re
+from pathlib import Path
+
+from aws_cdk import Aws, CfnMapping, CfnRule, CfnRuleAssertion, CustomResource, Fn, Stack, Token
+from aws_cdk import aws_iam as iam
+from aws_cdk import aws_lambda as lambda_
+from aws_cdk import aws_s3_assets as assets
+from constructs import Construct
+
+from trainwarden.core import items
+from trainwarden.core.deployment import EVALUATOR_ARCHIVE, EvaluatorSpec
+from trainwarden.core.errors import InputError
+from trainwarden.core.events import FINDING_EVENT
+from trainwarden_infra.channels import Channels
+from trainwarden_infra.functions import Handler
+from trainwarden_infra.grants import log_group_arn, sagemaker_arn, statement
+from trainwarden_infra.images import REGISTRY_ACCOUNTS, STOCK_IMAGE
+from trainwarden_infra.settings import ECR_IMAGE, Settings
+from trainwarden_infra.storage import CODE, TRACES, Storage
+
+_NO_IMAGE = f"AWS has no {STOCK_IMAGE} in this region. Set evaluator_image to an image of your own."
+
+
+class Evaluator(Construct):
+    def __init__(
+        self,
+        scope: Construct,
+        construct_id: str,
+        *,
+        settings: Settings,
+        storage: Storage,
+        channels: Channels,
+        archive: Path,
+        lambda_code: lambda_.Code,
+    ) -> None:
+        super().__init__(scope, construct_id)
+        self.role = iam.Role(self, "Role", assumed_by=iam.ServicePrincipal("sagemaker.amazonaws.com"))
+        image_uri, repository_arn = self._own_image(settings.evaluator_image) or self._stock_image()
+        statements = [
+            *self._what_sagemaker_needs(storage, repository_arn),
+            *storage.table_access(["GetItem"], [items.STATES, items.LEASE]),
+            storage.listing("List", [TRACES, CODE]),
+            statement("ReadTraces", ["s3:GetObject"], [storage.objects(TRACES)]),
+            *debugger_access(settings, may_read=True),
+            statement("ReadMetrics", ["cloudwatch:GetMetricData"], ["*"]),
+            statement("DescribeJobs", ["sagemaker:DescribeTrainingJob"], [sagemaker_arn(self, "training-job", "*")]),
+            statement("CheckBus", ["events:DescribeEventBus"], [channels.bus.event_bus_arn]),
+            channels.announcing(FINDING_EVENT),
+        ]
+        for each in statements:
+            self.role.add_to_principal_policy(each)
+        code_key = self._publish(archive, storage, lambda_code)
+        self.spec = EvaluatorSpec(
+            self.role.role_arn, image_uri, settings.evaluator_instance_type, storage.bucket.s3_url_for_object(code_key)
+        )
+
+    def _publish(self, archive: Path, storage: Storage, lambda_code: lambda_.Code) -> str:
+        """Copies the asset to code/HASH/, where it stays: the CDK's own bucket may be cleaned under a running job."""
+        asset = assets.Asset(self, "Code", path=str(archive))
+        key = f"{CODE}{asset.asset_hash[:32]}/{EVALUATOR_ARCHIVE}"
+        publisher = Handler(self, "publish", lambda_code, {})
+        publisher.allow(
+            [
+                statement("ReadAsset", ["s3:GetObject"], [asset.bucket.arn_for_objects(asset.s3_object_key)]),
+                statement("WriteCode", ["s3:PutObject"], [storage.objects(CODE)]),
+            ]
+        )
+        storage.reserve_prefixes(self.role, publisher.role)
+        CustomResource(
+            self,
+            "Published",
+            service_token=publisher.function.function_arn,
+            resource_type="Custom::TrainwardenCode",
+            properties={
+                "SourceBucket": asset.s3_bucket_name,
+                "SourceKey": asset.s3_object_key,
+                "Bucket": storage.bucket.bucket_name,
+                "Key": key,
+            },
+        )
+        return key
+
+    def _what_sagemaker_needs(self, storage: Storage, repository_arn: str) -> list[iam.PolicyStatement]:
+        """SageMaker itself fetches the image and the code, and writes logs and metrics, under this role."""
+        logs = ["logs:CreateLogGroup", "logs:CreateLogStream", "logs:DescribeLogStreams", "logs:PutLogEvents"]
+        pull = ["ecr:BatchCheckLayerAvailability", "ecr:BatchGetImage", "ecr:GetDownloadUrlForLayer"]
+        namespace = "/aws/sagemaker/ProcessingJobs"
+        return [
+            statement("ReadCode", ["s3:GetObject"], [storage.objects(CODE)]),
+            statement("LogInToEcr", ["ecr:GetAuthorizationToken"], ["*"]),
+            statement("PullImage", pull, [repository_arn]),
+            statement("WriteLogs", logs, [log_group_arn(self, namespace)]),
+            statement(
+                "WriteMetrics",
+                ["cloudwatch:PutMetricData"],
+                ["*"],
+                {"StringEquals": {"cloudwatch:namespace": namespace}},
+            ),
+        ]
+
+    def _own_image(self, uri: str | None) -> tuple[str, str] | None:
+        match = re.fullmatch(ECR_IMAGE, uri or "")
+        return match and (match[0], self._repository_arn(match["account"], match["region"], match["repository"]))
+
+    def _stock_image(self) -> tuple[str, str]:
+        region = Stack.of(self).region
+        if Token.is_unresolved(region):
+            registries = {name: {"account": account} for name, account in REGISTRY_ACCOUNTS.items()}
+            account = CfnMapping(self, "Registries", mapping=registries, lazy=False).find_in_map(region, "account")
+            is_listed = Fn.condition_contains(list(REGISTRY_ACCOUNTS), Aws.REGION)
+            CfnRule(self, "HasImage", assertions=[CfnRuleAssertion(assert_=is_listed, assert_description=_NO_IMAGE)])
+        elif region in REGISTRY_ACCOUNTS:
+            account = REGISTRY_ACCOUNTS[region]
+        else:
+            raise InputError(f"{region}: {_NO_IMAGE}")
+        uri = f"{account}.dkr.ecr.{region}.{Aws.URL_SUFFIX}/{STOCK_IMAGE}"
+        return uri, self._repository_arn(account, region, STOCK_IMAGE.partition(":")[0])
+
+    def _repository_arn(self, account: str, region: str, name: str) -> str:
+        return Stack.of(self).format_arn(
+            service="ecr", account=account, region=region, resource="repository", resource_name=name
+        )
+
+
+def debugger_access(settings: Settings, *, may_read: bool) -> list[iam.PolicyStatement]:
+    """Only the profiler's system metrics: the same buckets hold models and data."""
+    buckets = [f"arn:{Aws.PARTITION}:s3:::{name}" for name in settings.debugger_buckets]
+    if not buckets:
+        return []
+    keys = "*/profiler-output/system/*"
+    listing = statement("ListDebuggerOutput", ["s3:ListBucket"], buckets, {"StringLike": {"s3:prefix": keys}})
+    reading = statement("ReadDebuggerOutput", ["s3:GetObject"], [f"{bucket}/{keys}" for bucket in buckets])
+    return [listing, reading] if may_read else [listing]

@@ -1,0 +1,37 @@
+"""The stack that `cdk deploy` deploys."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from aws_cdk import Annotations, App, CfnOutput, Stack
+from constructs import Construct
+
+from trainwarden_infra.construct import Trainwarden
+from trainwarden_infra.settings import Settings
+
+
+class TrainwardenStack(Stack):
+    def __init__(self, scope: Construct, construct_id: str, settings: Settings, **options: Any) -> None:
+        description = "trainwarden: watches tagged SageMaker training jobs, and stops those that ask for it."
+        super().__init__(scope, construct_id, description=description, **options)
+        warden = Trainwarden(self, "Warden", settings)
+        outputs = {
+            "Bucket": warden.bucket.bucket_name,
+            "Table": warden.table.table_name,
+            "Topic": warden.topic.topic_arn,
+            "Bus": warden.bus.event_bus_name,
+            "TrainingPolicy": warden.training_policy.managed_policy_arn,
+        }
+        for name, value in outputs.items():
+            CfnOutput(self, name, value=value)
+        if not settings.email:
+            Annotations.of(self).add_warning_v2(
+                "trainwarden:no-email",
+                "Nobody is told and no job is stopped until the topic has a subscriber. Pass -c email=ADDRESS.",
+            )
+
+
+def build_app(context: Mapping[str, str] | None = None, outdir: str | None = None) -> App:
+    app = App(context=context, outdir=outdir)
+    TrainwardenStack(app, "Trainwarden", Settings.from_context(app.node.try_get_context))
+    return app

@@ -1,0 +1,1 @@
+"""The rules that ship with trainwarden: one file each, found by the registry."""

@@ -1,0 +1,157 @@
+"""idle: nothing is alive on any host."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from trainwarden.core.catalogue import STOP_IDLE, STOP_SLOW, Refutation
+from trainwarden.core.signals import (
+    CPU_IOWAIT,
+    CPU_UTIL,
+    DISK_PCT,
+    DISK_READ,
+    DISK_WRITE,
+    GPU_UTIL,
+    NET_RECEIVE,
+    NET_TRANSMIT,
+)
+from trainwarden.core.text import listed
+from trainwarden.core.times import MINUTE, spoken_duration
+from trainwarden.data.model import Series, Window
+from trainwarden_rules.gpus import all_gpus
+from trainwarden_rules.rule import Clear, Duration, Holds, Parameter, Rule, Unknown, Verdict
+
+_GPU_BURST_PCT = 5.0
+# Under this a core only does the host's housekeeping, which on 192 cores would add up to a busy one.
+_CORE_NOISE_PCT = 10.0
+_ALL_CORES_PCT = 5.0
+# Where traffic is not measured, a disk that fills or empties still shows a download or an upload.
+_DISK_CHANGE_POINTS = 0.01
+# Importing a framework or creating a CUDA context is life, but not yet work.
+_GPU_WORK_PCT = 5.0
+_CPU_WORK_S = 5 * MINUTE
+
+_TRAFFIC = {
+    "network traffic": (NET_RECEIVE, NET_TRANSMIT),
+    "disk traffic": (DISK_READ, DISK_WRITE),
+}
+_SIGNS = {"GPU use": (GPU_UTIL,), "CPU use": (CPU_UTIL,), **_TRAFFIC}
+
+
+@dataclass
+class State:
+    has_worked: bool = False
+    alive_s: float = 0.0
+    idle_s: float = 0.0
+    disk_pct: dict[str, float] = field(default_factory=dict)
+    # The signs that each host has ever reported. One that then goes missing may be the one that shows life.
+    reported: dict[str, list[str]] = field(default_factory=dict)
+
+
+class Idle(Rule[State]):
+    name = "idle"
+    description = "Nothing is alive on any host: no GPU burst, no busy core, no network or disk traffic, no step."
+    signals = (GPU_UTIL, CPU_UTIL)
+    stopped_by = (STOP_IDLE, STOP_SLOW)
+    refutations = (Refutation(GPU_UTIL, "peak", "gpu"), Refutation(CPU_UTIL, "peak", "cpu"))
+    state_type = State
+
+    for_ = Duration("30m", "How long nothing must be alive; twice this before the first work.")
+    gpu = Parameter(0.5, "%", "A minute's mean use of one GPU that counts as life.", lowest=0.01)
+    cpu = Parameter(20, "%", "CPU use that counts as life; 100 is one core.", lowest=1, highest=100_000)
+    traffic = Parameter(100, "kB/s", "Network or disk traffic that counts as life.", lowest=1, highest=10_000_000)
+
+    def must_hold_s(self, state: State) -> float:
+        return self.for_ if state.has_worked else 2 * self.for_
+
+    def step(self, state: State, window: Window) -> Verdict:
+        if window.job.unseen_hardware:
+            return Unknown(window.job.unseen_hardware)
+        lost = self._lost_signs(state, window)
+        disk_changed = self._disk_changed(state, window)
+        if disk_changed or window.spans or any(self._is_alive(window, host) for host in window.job.hosts):
+            state.idle_s = 0.0
+            state.alive_s += window.seconds
+            state.has_worked = state.has_worked or self._is_working(state, window)
+            return Clear()
+        if blind_spot := self._blind_spot(window) or lost:
+            return blind_spot
+        state.idle_s += window.seconds
+        return self._describe(state, window)
+
+    def _is_alive(self, window: Window, host: str) -> bool:
+        gpus = window.get(host, GPU_UTIL)
+        if gpus and (np.nanmax(gpus.values) >= max(_GPU_BURST_PCT, self.gpu) or _busiest(gpus) >= self.gpu):
+            return True
+        cores = (window.get(host, signal) for signal in (CPU_UTIL, CPU_IOWAIT))
+        if any(series and self._cores_are_busy(series) for series in cores):
+            return True
+        traffic = (window.get(host, signal) for pair in _TRAFFIC.values() for signal in pair)
+        return any(series and np.nansum(series.means) >= self.traffic * 1000 for series in traffic)
+
+    def _cores_are_busy(self, cores: Series) -> bool:
+        if cores.pooled > 1:
+            return _busiest(cores) >= self.cpu
+        # Summed per sweep, so that one thread that wanders over many cores counts in full.
+        busy = np.where(cores.values >= _CORE_NOISE_PCT, cores.values, 0.0).sum(axis=0) / np.maximum(cores.counts, 1)
+        spread_thin = np.nanmean(cores.means) >= _ALL_CORES_PCT and np.nansum(cores.means) >= self.cpu
+        return bool(busy.sum() >= self.cpu or spread_thin)
+
+    def _is_working(self, state: State, window: Window) -> bool:
+        if any(spans.name == "step" for spans in window.spans):
+            return True
+        if not any(window.job.gpus.values()):
+            return state.alive_s >= _CPU_WORK_S
+        gpus = (window.get(host, GPU_UTIL) for host in window.job.hosts)
+        return any(series and _busiest(series) >= _GPU_WORK_PCT for series in gpus)
+
+    def _disk_changed(self, state: State, window: Window) -> bool:
+        changed = False
+        for host in window.job.hosts:
+            if disk := window.get(host, DISK_PCT):
+                used = float(np.nanmax(disk.means))
+                changed |= abs(used - state.disk_pct.get(host, used)) >= _DISK_CHANGE_POINTS
+                state.disk_pct[host] = used
+        return changed
+
+    def _lost_signs(self, state: State, window: Window) -> Unknown | None:
+        lost = None
+        for host in window.job.hosts:
+            # Traffic is left out: it is lost whenever CloudWatch stands in for the collector.
+            seen = [sign for sign in ("GPU use", "CPU use") if window.get(host, _SIGNS[sign][0])]
+            state.reported[host] = sorted({*state.reported.get(host, []), *seen})
+            if missing := [sign for sign in state.reported[host] if sign not in seen]:
+                lost = lost or Unknown(f"no data on the {listed(missing)} of {host}")
+        return lost
+
+    def _blind_spot(self, window: Window) -> Unknown | None:
+        gpus = window.job.gpus
+        if any(gpus.values()) and isinstance(view := all_gpus(window), Unknown):
+            return view
+        if unheard := [host for host, count in gpus.items() if not count and not window.get(host, CPU_UTIL)]:
+            return Unknown(f"no GPU or CPU data from {listed(unheard)}")
+        return None
+
+    def _describe(self, state: State, window: Window) -> Holds:
+        job = window.job
+        signs = {sign: names for sign, names in _SIGNS.items() if sign != "GPU use" or any(job.gpus.values())}
+        seen = [
+            sign
+            for sign, names in signs.items()
+            if all(window.get(host, names[0]) for host in job.hosts if sign != "GPU use" or job.gpus[host])
+        ]
+        unseen = [sign for sign in signs if sign not in seen]
+        summary = f"No sign of life for {spoken_duration(state.idle_s)}: no {', no '.join(seen)}."
+        if unseen:
+            summary += f" Could not see {listed(unseen)}."
+        advice = (
+            "Read the end of the job's log: a crashed worker, a deadlock or a wait for input keeps a job billed."
+            if state.has_worked
+            else "The job has not begun to work. Read the end of its log for what it waits for."
+        )
+        return Holds("critical", summary, advice, {"idle_s": round(state.idle_s), "seen": seen, "unseen": unseen})
+
+
+def _busiest(series: Series) -> float:
+    """The most that one device can have done: all of a pooled sum may be one device's."""
+    return float(np.nanmax(series.means)) * series.pooled

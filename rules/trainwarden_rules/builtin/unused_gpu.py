@@ -1,0 +1,95 @@
+"""unused-gpu: some GPUs work and others never have."""
+
+from dataclasses import dataclass, field
+
+from trainwarden.core.hardware import smaller_types
+from trainwarden.core.signals import GPU_UTIL
+from trainwarden.core.text import counted, listed
+from trainwarden.data.model import Series, Window
+from trainwarden_rules.gpus import all_gpus
+from trainwarden_rules.rule import Clear, Duration, Holds, Parameter, Rule, Unknown, Verdict
+
+_MOST_LISTED = 64
+
+
+@dataclass
+class State:
+    # By host, the GPUs that have worked.
+    worked: dict[str, list[str]] = field(default_factory=dict)
+    # Hosts that worked while only their sum was seen, so any of their GPUs may have.
+    worked_unseen: list[str] = field(default_factory=list)
+
+
+class UnusedGpu(Rule[State]):
+    name = "unused-gpu"
+    description = "Some GPUs work and others never do. CloudWatch shows only whole hosts that never do."
+    signals = (GPU_UTIL,)
+    state_type = State
+
+    for_ = Duration("15m", "How long the others must work alone.")
+    above = Parameter(2, "%", "A minute's mean use that counts as work.", lowest=0.01)
+
+    def step(self, state: State, window: Window) -> Verdict:
+        heard = [series for host in window.job.hosts if (series := window.get(host, GPU_UTIL))]
+        working = [series.host for series in heard if self._note_work(state, series)]
+        gpus = all_gpus(window)
+        if isinstance(gpus, Unknown):
+            return gpus
+        unused = {series.host: names for series in gpus if (names := _never_worked(state, series))}
+        if not unused:
+            if state.worked_unseen:
+                return Unknown("CloudWatch does not tell a host's GPUs apart")
+            return Clear()
+        if not working:
+            return Unknown("no GPU was working")
+        return self._describe(window, unused, sum(series.devices_seen for series in gpus))
+
+    def _note_work(self, state: State, series: Series) -> bool:
+        busy = {
+            name for name, use in zip(series.devices, series.means, strict=True) if use * series.pooled >= self.above
+        }
+        if busy and series.pooled == 1:
+            state.worked[series.host] = sorted(busy.union(state.worked.get(series.host, [])))
+        elif busy and series.host not in state.worked_unseen:
+            state.worked_unseen.append(series.host)
+        return bool(busy)
+
+    def _describe(self, window: Window, unused: dict[str, list[str]], total: int) -> Holds:
+        job = window.job
+        count = sum(map(len, unused.values()))
+        several_hosts = len(job.hosts) > 1
+        places = [
+            f"all of {host}"
+            if len(names) == job.gpus[host]
+            else f"GPU {listed(names, 7)}" + (f" of {host}" if several_hosts else "")
+            for host, names in unused.items()
+        ]
+        summary = f"{count} of {total} GPUs {'has' if count == 1 else 'have'} never worked: {'; '.join(places[:4])}"
+        summary += f"; and more on {counted(len(places) - 4, 'host')}." if len(places) > 4 else "."
+        used = {host: gpus - len(unused.get(host, [])) for host, gpus in job.gpus.items() if gpus}
+        smaller = smaller_types(job.instance_type or "", max(used.values()))
+        if idle_hosts := sum(not gpus for gpus in used.values()):
+            instead = f"ask for {counted(len(used) - idle_hosts, 'instance')} instead of {len(used)}"
+        elif smaller:
+            instead = f"use {smaller[-1]}, which has fewer of the same GPUs"
+        else:
+            instead = f"use an instance with {counted(max(used.values()), 'GPU')}"
+        evidence = {
+            "unused": [f"{host}/{name}" for host, names in unused.items() for name in names][:_MOST_LISTED],
+            "unused_count": count,
+            "gpus": total,
+            "smaller_instance_types": smaller,
+        }
+        advice = f"Start one process per GPU, for example with torchrun, or {instead}."
+        return Holds("warning", summary, advice, evidence, list(unused))
+
+
+def _never_worked(state: State, series: Series) -> list[str]:
+    worked = state.worked.get(series.host, [])
+    if series.host in state.worked_unseen:
+        return []
+    if series.pooled > 1:
+        return [] if worked else [str(index) for index in range(series.pooled)]
+    return [
+        name for name, readings in zip(series.devices, series.counts, strict=True) if readings and name not in worked
+    ]

@@ -1,0 +1,172 @@
+"""Runs the rules over a run's windows: pending, firing and resolved; "not judged"; and a failing rule's isolation."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from trainwarden.core import records
+from trainwarden.core.events import Change
+from trainwarden.core.findings import Finding, outranks
+from trainwarden.core.policy import Policy
+from trainwarden.core.text import printable
+from trainwarden.data.model import Window
+from trainwarden_rules.registry import Rules
+from trainwarden_rules.rule import Clear, Holds, Rule, Unknown, Verdict
+
+Changes = list[tuple[Change, Finding]]
+
+# Window lengths are sums of floats, and must still reach a whole `for`.
+_SLACK_S = 1e-3
+
+
+@dataclass
+class _Alert:
+    """What the engine remembers about one rule."""
+
+    parameters: dict[str, float] = field(default_factory=dict)
+    began: float | None = None
+    held_s: float = 0.0
+    clear_since: float | None = None
+    clear_s: float = 0.0
+    finding: Finding | None = None
+    was_judged: bool = False
+    unknown_because: str = "no data"
+    failure: str | None = None
+
+
+class Engine:
+    """Its findings depend only on the windows that it is given, wherever it is saved and restored between them."""
+
+    def __init__(self, rules: Rules, policy: Policy, run_start: float, saved: Mapping[str, Any] | None = None) -> None:
+        self.policy = policy
+        self._run_start = run_start
+        self._rules = rules
+        self._alerts: dict[str, _Alert] = {}
+        self._states: dict[str, Any] = {}
+        for kind in rules:
+            entry = (saved or {}).get(kind.name)
+            rule = kind(policy.parameters[kind.name])
+            alert = self._alerts[kind.name] = records.load(_Alert, entry["alert"]) if entry else _Alert()
+            if alert.failure:
+                continue
+            try:
+                self._states[kind.name] = (
+                    rule.load_state(entry["state"], entry["version"]) if entry else rule.state_type()
+                )
+            except Exception as error:
+                self._fail(kind.name, error)
+
+    def step(self, window: Window) -> Changes:
+        """Returns copies of the findings that this window opened, raised in severity or resolved."""
+        changes: Changes = []
+        for kind in self._rules:
+            alert, rule = self._alerts[kind.name], kind(self.policy.parameters[kind.name])
+            is_silenced = kind.name in self.policy.silenced
+            if is_silenced or alert.parameters != rule.parameters:
+                # What held under other parameters proves nothing about these.
+                changes += _end_episode(alert, window.start)
+                alert.parameters = dict(rule.parameters)
+            # A silenced rule still steps: turned on again without its baselines, it would misjudge a dip.
+            verdict, must_hold_s = self._judge(rule, window)
+            if not is_silenced:
+                changes += self._advance(rule, alert, verdict, must_hold_s, window)
+        return changes
+
+    @property
+    def firing(self) -> list[Finding]:
+        return [alert.finding for alert in self._alerts.values() if alert.finding]
+
+    @property
+    def not_judged(self) -> dict[str, str]:
+        """The rules that have had no verdict but unknown, that failed or that are off, each with the reason."""
+        return {
+            name: "turned off" if name in self.policy.silenced else alert.failure or alert.unknown_because
+            for name, alert in self._alerts.items()
+            if name in self.policy.silenced or alert.failure or not alert.was_judged
+        }
+
+    def save(self) -> dict[str, Any]:
+        states = {}
+        for name, state in list(self._states.items()):
+            try:
+                states[name] = _as_json(state)
+            except (TypeError, ValueError) as error:
+                self._fail(name, error)
+        return {
+            rule.name: {
+                "version": rule.state_version,
+                "state": states.get(rule.name),
+                "alert": records.dump(self._alerts[rule.name]),
+            }
+            for rule in self._rules
+        }
+
+    def _judge(self, rule: Rule[Any], window: Window) -> tuple[Verdict, float]:
+        if not self._alerts[rule.name].failure:
+            try:
+                verdict = rule.step(self._states[rule.name], window)
+                if isinstance(verdict, Holds):
+                    verdict = replace(verdict, evidence=_as_json(verdict.evidence))
+                elif not isinstance(verdict, Clear | Unknown):
+                    raise TypeError(f"step returned {type(verdict).__name__}, not a verdict")
+                return verdict, rule.must_hold_s(self._states[rule.name])
+            except Exception as error:
+                self._fail(rule.name, error)
+        return Unknown("the rule failed"), 0.0
+
+    def _fail(self, name: str, error: Exception) -> None:
+        # Its state may be half updated, so the rule sits out the rest of the run.
+        alert = self._alerts[name]
+        alert.failure = printable(f"the rule failed: {type(error).__name__}: {error}")
+        self._states.pop(name, None)
+        if alert.finding:
+            alert.finding.critical_since = None
+
+    def _advance(self, rule: Rule[Any], alert: _Alert, verdict: Verdict, must_hold_s: float, window: Window) -> Changes:
+        if alert.finding and not (isinstance(verdict, Holds) and verdict.severity == "critical"):
+            alert.finding.critical_since = None
+        if isinstance(verdict, Unknown):
+            if window.hosts_heard:
+                alert.unknown_because = verdict.reason
+            return []
+        alert.was_judged = True
+        if isinstance(verdict, Clear):
+            alert.clear_since = window.start if alert.clear_since is None else alert.clear_since
+            alert.clear_s += window.seconds
+            lingers = alert.finding and alert.clear_s + _SLACK_S < rule.resolves_after_s
+            return [] if lingers else _end_episode(alert, alert.clear_since)
+        alert.clear_since, alert.clear_s = None, 0.0
+        alert.began = window.start if alert.began is None else alert.began
+        alert.held_s += window.seconds
+        if alert.finding is None and alert.held_s + _SLACK_S < must_hold_s:
+            return []
+        change: Change | None = None
+        if alert.finding is None:
+            change = "opened"
+            alert.finding = Finding(rule.name, self._run_start, verdict.severity, alert.began, window.end, "", "")
+            alert.finding.parameters = dict(alert.parameters)
+        elif outranks(verdict.severity, alert.finding.severity):
+            change = "changed"
+        _update(alert.finding, verdict, window)
+        return [(change, replace(alert.finding))] if change else []
+
+
+def _update(finding: Finding, verdict: Holds, window: Window) -> None:
+    if not outranks(finding.severity, verdict.severity):
+        finding.severity, finding.evidence = verdict.severity, verdict.evidence
+        finding.summary, finding.advice = printable(verdict.summary, 500), printable(verdict.advice, 1000)
+        finding.hosts = list(window.job.hosts if verdict.hosts is None else verdict.hosts)
+    if verdict.severity == "critical" and finding.critical_since is None:
+        finding.critical_since = window.start
+
+
+def _end_episode(alert: _Alert, time: float) -> Changes:
+    finding = alert.finding
+    alert.began, alert.held_s, alert.clear_since, alert.clear_s, alert.finding = None, 0.0, None, 0.0, None
+    return [("resolved", replace(finding, resolved=time, critical_since=None))] if finding else []
+
+
+def _as_json(value: Any) -> Any:
+    """The value as it would come back from storage. Raises if it would not."""
+    return json.loads(json.dumps(records.dump(value), allow_nan=False))

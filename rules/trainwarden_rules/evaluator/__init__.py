@@ -1,0 +1,1 @@
+"""The Processing job that watches every enrolled training job."""

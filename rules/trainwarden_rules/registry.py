@@ -1,0 +1,39 @@
+"""Finds the rules, and makes the catalogue from them."""
+
+import functools
+import importlib
+import pkgutil
+from collections.abc import Sequence
+from typing import Any
+
+from trainwarden.core.catalogue import NOTIFY, STOP_IDLE, STOP_SLOW, Catalogue, PolicyInfo
+from trainwarden_rules import builtin
+from trainwarden_rules.rule import Rule
+
+Rules = Sequence[type[Rule[Any]]]
+
+_POLICIES = {
+    NOTIFY: "Watch and advise. Never stop.",
+    STOP_IDLE: "Also stop a job that does no work.",
+    STOP_SLOW: "Also stop a job that works but wastes its GPUs.",
+}
+
+
+@functools.cache
+def builtin_rules() -> Rules:
+    names = sorted(module.name for module in pkgutil.iter_modules(builtin.__path__, f"{builtin.__name__}."))
+    return tuple(
+        value
+        for name in names
+        for value in vars(importlib.import_module(name)).values()
+        if isinstance(value, type) and issubclass(value, Rule) and value.__module__ == name
+    )
+
+
+def make_catalogue(rules: Rules | None = None, *, least_grace: float = 0.0, least_for: float = 0.0) -> Catalogue:
+    rules = builtin_rules() if rules is None else rules
+    policies = {
+        name: PolicyInfo(description, tuple(rule.name for rule in rules if name in rule.stopped_by))
+        for name, description in _POLICIES.items()
+    }
+    return Catalogue({rule.name: rule.info() for rule in rules}, policies, least_grace, least_for)

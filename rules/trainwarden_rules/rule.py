@@ -1,0 +1,102 @@
+"""The interface of a rule: typed parameters, the signals it needs, and a step from one window to a verdict."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Generic, TypeVar
+
+from trainwarden.core import records
+from trainwarden.core.catalogue import DURATION, ParameterInfo, Refutation, RuleInfo
+from trainwarden.core.findings import Severity
+from trainwarden.core.times import DAY, parse_duration
+from trainwarden.data.model import Window
+
+StateT = TypeVar("StateT")
+
+
+@dataclass(frozen=True)
+class Holds:
+    """The rule's condition is true in this window."""
+
+    severity: Severity
+    summary: str
+    advice: str
+    evidence: dict[str, Any] = field(default_factory=dict)
+    # None means all of them.
+    hosts: list[str] | None = None
+
+
+@dataclass(frozen=True)
+class Clear:
+    """The condition is false in this window."""
+
+
+@dataclass(frozen=True)
+class Unknown:
+    """The window does not say. This neither advances `for` nor resolves a finding, and it blocks a stop."""
+
+    reason: str
+
+
+Verdict = Holds | Clear | Unknown
+
+
+class Parameter:
+    """Declared on a rule's class; read from an instance as a number. A trailing underscore is not part of its name."""
+
+    def __init__(self, default: float, unit: str, meaning: str, *, lowest: float = 0.0, highest: float = 100.0) -> None:
+        self._details = (meaning, unit, float(default), float(lowest), float(highest))
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.info = ParameterInfo(name.rstrip("_"), *self._details)
+
+    def __get__(self, rule: "Rule[Any]", owner: type) -> float:
+        return self.info.default if rule is None else rule.parameters[self.info.name]
+
+
+class Duration(Parameter):
+    """A parameter that tags spell as 10m or 2h, and the rule reads in seconds."""
+
+    def __init__(self, default: str, meaning: str, *, highest: float = DAY) -> None:
+        super().__init__(parse_duration(default), DURATION, meaning, highest=highest)
+
+
+class Rule(Generic[StateT]):
+    """A rule keeps nothing on itself. What it remembers goes in its state: a small dataclass of JSON values."""
+
+    name: ClassVar[str]
+    description: ClassVar[str]
+    # The rule needs at least one of these.
+    signals: ClassVar[tuple[str, ...]] = ()
+    # The built-in policies under which a critical finding stops the job.
+    stopped_by: ClassVar[tuple[str, ...]] = ()
+    refutations: ClassVar[tuple[Refutation, ...]] = ()
+    # How long the condition must be false before a finding resolves.
+    resolves_after_s: ClassVar[float] = 0.0
+
+    state_type: type[StateT]
+    state_version: ClassVar[int] = 1
+
+    for_ = Duration("0", "How long the condition must hold.")
+
+    def __init__(self, parameters: Mapping[str, float]) -> None:
+        self.parameters = parameters
+
+    def step(self, state: StateT, window: Window) -> Verdict:
+        """Judges the next window, and updates `state` in place."""
+        raise NotImplementedError
+
+    def must_hold_s(self, state: StateT) -> float:
+        """How long the condition must hold, as things stand, before a finding fires."""
+        return self.for_
+
+    def load_state(self, saved: Any, version: int) -> StateT:
+        """Override this to migrate. Starting afresh instead would forget the baselines that prevent a wrong stop."""
+        if version != self.state_version:
+            raise ValueError(f"its saved state has version {version}, not {self.state_version}")
+        return records.load(self.state_type, saved)
+
+    @classmethod
+    def info(cls) -> RuleInfo:
+        declared = (value for base in reversed(cls.__mro__) for value in vars(base).values())
+        parameters = {value.info.name: value.info for value in declared if isinstance(value, Parameter)}
+        return RuleInfo(cls.name, cls.description, cls.signals, parameters, cls.refutations)

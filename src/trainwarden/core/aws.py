@@ -1,0 +1,67 @@
+"""AWS clients with one retry and time-out policy, and the reading of their errors."""
+
+from functools import cached_property
+from typing import Any
+
+import boto3
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError
+
+from trainwarden.core.text import printable
+
+AWS_ERRORS = (BotoCoreError, ClientError)
+
+# Standard mode backs off with jitter when throttled. The time-outs keep one stuck call from costing a whole minute.
+_CONFIG = Config(retries={"mode": "standard", "total_max_attempts": 4}, connect_timeout=5, read_timeout=15)
+
+
+class Clients:
+    """Each client is made on first use."""
+
+    def __init__(self, session: Any = None) -> None:
+        self._session = session or boto3.Session()
+
+    def _client(self, service: str) -> Any:
+        return self._session.client(service, config=_CONFIG)
+
+    @cached_property
+    def cloudwatch(self) -> Any:
+        return self._client("cloudwatch")
+
+    @cached_property
+    def dynamodb(self) -> Any:
+        return self._client("dynamodb")
+
+    @cached_property
+    def ec2(self) -> Any:
+        return self._client("ec2")
+
+    @cached_property
+    def events(self) -> Any:
+        return self._client("events")
+
+    @cached_property
+    def s3(self) -> Any:
+        return self._client("s3")
+
+    @cached_property
+    def sagemaker(self) -> Any:
+        return self._client("sagemaker")
+
+    @cached_property
+    def sns(self) -> Any:
+        return self._client("sns")
+
+
+# The services whose models a Lambda's bundled botocore keeps.
+SERVICES = ("cloudwatch", "dynamodb", "ec2", "events", "s3", "sagemaker", "sns", "sts")
+
+
+def error_code(error: Exception) -> str:
+    return str(error.response.get("Error", {}).get("Code", "")) if isinstance(error, ClientError) else ""
+
+
+def error_line(error: Exception) -> str:
+    if isinstance(error, ClientError):
+        return printable(f"{error_code(error)}: {error.response.get('Error', {}).get('Message', '')}", 600)
+    return printable(str(error) or type(error).__name__, 600)

@@ -1,0 +1,264 @@
+"""What the table holds. The start of each partition key says who may write it, and IAM enforces that."""
+
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal
+
+from trainwarden.core.findings import Finding, Severity
+from trainwarden.core.jobs import Job, JobKey
+from trainwarden.core.policy import is_watched
+from trainwarden.core.times import MINUTE
+
+Key = tuple[str, str]
+
+JOBS = "job#"  # enroll and sweep
+STATES = "state#"  # the evaluator
+ACTIONS = "act#"  # act
+NOTICES = "notice#"  # enroll and sweep write them, act delivers them
+LEASE = "lease"  # enroll, sweep and the evaluator
+CONTROL = "control"  # the operator
+
+# Values of the sparse index that lists unfinished business.
+OPEN_JOBS = "jobs"
+OUTBOX = "outbox"
+
+# A job that is not training yet keeps an evaluator waiting only this long: capacity can take hours.
+_STARTING_S = 15 * MINUTE
+
+
+@dataclass(kw_only=True)
+class Item:
+    # How often the item has been written. 0 is an item that is not in the table yet.
+    revision: int = 0
+    # Stored beside the JSON, and read only on request.
+    attachment: bytes = field(default=b"", repr=False)
+
+    expires: ClassVar[bool] = True
+
+    @property
+    def key(self) -> Key:
+        raise NotImplementedError
+
+    @property
+    def listing(self) -> str | None:
+        return None
+
+
+@dataclass(frozen=True)
+class Probe:
+    """Any object under the prefix that sorts after the key means that a silent job has spoken."""
+
+    bucket: str
+    prefix: str
+    after: str
+
+
+@dataclass
+class JobState(Item):
+    """The evaluator's commit. The attachment is the checkpoint: cursors and the rules' state."""
+
+    job: JobKey
+    epoch: int = 0
+    run_start: float | None = None
+    # The start of the latest run that has been judged to its end.
+    finished_run: float = 0.0
+    judged_until: float = 0.0
+    committed: float = 0.0
+    # There is more to read than one tick takes, so the findings may be of long ago.
+    is_behind: bool = False
+    is_parked: bool = False
+    probes: list[Probe] = field(default_factory=list)
+    silent_hosts: list[str] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    not_judged: dict[str, str] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    # Details of events that may not have reached the bus yet.
+    unannounced: list[dict[str, Any]] = field(default_factory=list)
+
+    @staticmethod
+    def key_of(job: JobKey) -> Key:
+        return STATES + job.name, str(job.created_ms)
+
+    @property
+    def key(self) -> Key:
+        return self.key_of(self.job)
+
+
+@dataclass
+class Enrollment(Item):
+    """A job that is or was tagged, as SageMaker last described it."""
+
+    job: Job
+    tags: dict[str, str]
+    # When the job's status or tags were last seen to change.
+    changed: float
+    is_open: bool = True
+    # The revision of a parked JobState after which data has returned.
+    woken_from: int | None = None
+
+    @staticmethod
+    def key_of(job: JobKey) -> Key:
+        return JOBS + job.name, str(job.created_ms)
+
+    @property
+    def key(self) -> Key:
+        return self.key_of(self.job.key)
+
+    @property
+    def listing(self) -> str | None:
+        return OPEN_JOBS if self.is_open else None
+
+    def is_parked(self, state: JobState) -> bool:
+        run = self.job.current_run
+        return state.is_parked and self.woken_from != state.revision and bool(run and run.start == state.run_start)
+
+    def has_work(self, state: JobState) -> bool:
+        """Whether the evaluator has something to read."""
+        unfinished = any(run.start > state.finished_run for run in self.job.runs)
+        return is_watched(self.tags) and unfinished and not self.is_parked(state)
+
+    def needs_evaluator(self, state: JobState, now: float) -> bool:
+        about_to_train = self.job.status == "InProgress" and self.job.secondary_status != "Uploading"
+        starting = about_to_train and not self.job.current_run and now - self.changed < _STARTING_S
+        return self.has_work(state) or (starting and is_watched(self.tags))
+
+
+@dataclass
+class Lease(Item):
+    """The right to be the evaluator. Each launch takes the next epoch."""
+
+    epoch: int = 0
+    job_name: str = ""
+    claimed: float = 0.0
+    # Whether SageMaker is known to have accepted the job, and when.
+    launched: float | None = None
+    heartbeat: float | None = None
+    is_released: bool = True
+    # Digests of what this epoch runs and of what is deployed now.
+    running: str = ""
+    wanted: str = ""
+    # Launches that have failed since an evaluator last ran well, and when to try the next.
+    failures: int = 0
+    retry_at: float = 0.0
+
+    KEY: ClassVar[Key] = (LEASE, "evaluator")
+    expires: ClassVar[bool] = False
+
+    @property
+    def key(self) -> Key:
+        return self.KEY
+
+
+@dataclass
+class Pause(Item):
+    """The operator's switch. While it is on, no job is stopped."""
+
+    is_on: bool = False
+    changed: float = 0.0
+
+    KEY: ClassVar[Key] = (CONTROL, "pause")
+    expires: ClassVar[bool] = False
+
+    @property
+    def key(self) -> Key:
+        return self.KEY
+
+
+@dataclass
+class RecentStops(Item):
+    """The stops that count against the hourly cap: their times, by job."""
+
+    times: dict[str, float] = field(default_factory=dict)
+
+    KEY: ClassVar[Key] = (ACTIONS, "recent-stops")
+
+    @property
+    def key(self) -> Key:
+        return self.KEY
+
+
+@dataclass
+class StopWarning:
+    finding: str
+    rule: str
+    run_start: float
+    issued: float
+    stop_at: float
+    # The sort key of the Message that carries it.
+    message: str
+    # When act last recorded the stop, just before calling SageMaker.
+    stop_recorded: float | None = None
+
+
+@dataclass
+class Case(Item):
+    """What act has said and means to do about one job."""
+
+    job: JobKey
+    # The severity at which the owner was told of each finding.
+    told: dict[str, Severity] = field(default_factory=dict)
+    told_about_tags: list[str] = field(default_factory=list)
+    warning: StopWarning | None = None
+    # The latest reason for not warning or not stopping, so that each is recorded once.
+    held_by: str | None = None
+    is_stopped: bool = False
+    # Numbers the case's decisions and messages.
+    entries: int = 0
+
+    @staticmethod
+    def key_of(job: JobKey) -> Key:
+        return ACTIONS + job.name, f"{job.created_ms}#case"
+
+    @property
+    def key(self) -> Key:
+        return self.key_of(self.job)
+
+
+Action = Literal["advised", "warned", "held", "withdrawn", "stopping", "stopped"]
+
+
+@dataclass
+class Decision(Item):
+    job: JobKey
+    number: int
+    time: float
+    action: Action
+    # A short fixed name, and the same as a sentence.
+    reason: str
+    explanation: str
+    finding: str | None = None
+
+    @staticmethod
+    def prefix_of(job: JobKey) -> Key:
+        return ACTIONS + job.name, f"{job.created_ms}#decision#"
+
+    @property
+    def key(self) -> Key:
+        partition, prefix = self.prefix_of(self.job)
+        return partition, f"{prefix}{self.number:06d}"
+
+
+@dataclass
+class Message(Item):
+    """A row of the outbox, for one channel. For the bus, the subject is the detail type and the body is the detail."""
+
+    partition: str
+    name: str
+    channel: Literal["sns", "bus"]
+    subject: str
+    body: str
+    created: float
+    # After this it would mislead, and is dropped.
+    deadline: float
+    attributes: dict[str, str] = field(default_factory=dict)
+    # No other invocation sends it before this.
+    claimed_until: float = 0.0
+    accepted: float | None = None
+    is_dropped: bool = False
+
+    @property
+    def key(self) -> Key:
+        return self.partition, self.name
+
+    @property
+    def listing(self) -> str | None:
+        return OUTBOX if self.accepted is None and not self.is_dropped else None

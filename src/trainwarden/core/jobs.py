@@ -1,0 +1,148 @@
+"""A training job, reduced to what trainwarden needs from SageMaker's description of it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from trainwarden.core.hardware import Hardware
+from trainwarden.core.limits import MAX_HOSTS
+
+# Set in a job's Environment to the prefix under which its collector writes.
+TRACES_VARIABLE = "TRAINWARDEN_TRACES"
+
+_ENDED = ("Completed", "Failed", "Stopped", "Deleting")
+
+
+@dataclass(frozen=True)
+class JobKey:
+    """A name can be used again once its job is deleted."""
+
+    name: str
+    created_ms: int
+
+
+@dataclass(frozen=True)
+class Run:
+    """One stay in Training. Its start identifies it."""
+
+    start: float
+    end: float | None = None
+
+
+@dataclass(frozen=True)
+class JobFacts:
+    """What rules know about a job besides its measurements."""
+
+    name: str
+    # The GPUs paid for, by host. Every host is listed.
+    gpus: Mapping[str, int]
+    instance_type: str | None = None
+    # Why idleness and slowness cannot be judged on this hardware.
+    unseen_hardware: str | None = None
+
+    @property
+    def hosts(self) -> list[str]:
+        return list(self.gpus)
+
+
+@dataclass(frozen=True)
+class Job:
+    key: JobKey
+    arn: str
+    status: str
+    secondary_status: str
+    modified: float
+    runs: tuple[Run, ...] = ()
+    instance_count: int = 1
+    # One type, none until SageMaker has chosen, or several for a mixed cluster.
+    instance_types: tuple[str, ...] = ()
+    hardware: Hardware | None = None
+    billed_since: float | None = None
+    keep_alive_s: int = 0
+    traces_uri: str | None = None
+    debugger_uri: str | None = None
+
+    @property
+    def name(self) -> str:
+        return self.key.name
+
+    @property
+    def has_ended(self) -> bool:
+        return self.status in _ENDED
+
+    @property
+    def current_run(self) -> Run | None:
+        return self.runs[-1] if self.runs and self.runs[-1].end is None else None
+
+    @property
+    def hosts(self) -> list[str]:
+        return [f"algo-{number}" for number in range(1, min(self.instance_count, MAX_HOSTS) + 1)]
+
+    @property
+    def facts(self) -> JobFacts:
+        instance_type = self.instance_types[0] if len(self.instance_types) == 1 else None
+        unseen = None
+        if self.instance_count > MAX_HOSTS:
+            unseen = f"the job is over the limit of {MAX_HOSTS} hosts"
+        elif len(self.instance_types) > 1:
+            unseen = "SageMaker does not say which host belongs to which instance group"
+        elif self.hardware is None:
+            unseen = f"the hardware of {instance_type or 'this job'} is unknown"
+        elif self.hardware.has_unseen_accelerator:
+            unseen = f"the accelerators of {instance_type} report nothing that trainwarden reads"
+        gpus = self.hardware.gpus if self.hardware else 0
+        return JobFacts(self.name, dict.fromkeys(self.hosts, gpus), instance_type, unseen)
+
+
+def job_from_description(described: Mapping[str, Any]) -> Job:
+    """Reads an answer of DescribeTrainingJob or a result of Search. The hardware is left to be looked up."""
+    name = described["TrainingJobName"]
+    created = described["CreationTime"].timestamp()
+    modified = _seconds(described, "LastModifiedTime") or created
+    resources = described.get("ResourceConfig") or {}
+    instance_types, instance_count = _instances(resources)
+    profiler = described.get("ProfilerConfig") or {}
+    profiled = profiler.get("S3OutputPath") and not profiler.get("DisableProfiler")
+    traces = (described.get("Environment") or {}).get(TRACES_VARIABLE)
+    return Job(
+        key=JobKey(name, round(created * 1000)),
+        arn=described["TrainingJobArn"],
+        status=described["TrainingJobStatus"],
+        secondary_status=described.get("SecondaryStatus") or "",
+        modified=modified,
+        runs=_runs(described, modified),
+        instance_count=instance_count,
+        instance_types=instance_types,
+        billed_since=_seconds(described, "TrainingStartTime"),
+        keep_alive_s=resources.get("KeepAlivePeriodInSeconds") or 0,
+        # The children of a tuning job share one Environment, so each has a folder of its own.
+        traces_uri=f"{traces.rstrip('/')}/{name}/" if traces else None,
+        debugger_uri=f"{profiler['S3OutputPath'].rstrip('/')}/{name}/profiler-output/" if profiled else None,
+    )
+
+
+def _seconds(described: Mapping[str, Any], key: str) -> float | None:
+    return round(described[key].timestamp(), 3) if described.get(key) else None
+
+
+def _instances(resources: Mapping[str, Any]) -> tuple[tuple[str, ...], int]:
+    if groups := resources.get("InstanceGroups"):
+        return tuple(sorted({group["InstanceType"] for group in groups})), sum(g["InstanceCount"] for g in groups)
+    chosen = resources.get("SelectedInstanceType") or resources.get("InstanceType")
+    return (chosen,) if chosen else (), resources.get("SelectedInstanceCount") or resources.get("InstanceCount") or 1
+
+
+def _runs(described: Mapping[str, Any], modified: float) -> tuple[Run, ...]:
+    transitions = sorted(described.get("SecondaryStatusTransitions") or [], key=lambda entry: entry["StartTime"])
+    training = (described["TrainingJobStatus"], described.get("SecondaryStatus")) == ("InProgress", "Training")
+    runs = []
+    for index, transition in enumerate(transitions):
+        if transition["Status"] != "Training":
+            continue
+        start, end = round(transition["StartTime"].timestamp(), 3), _seconds(transition, "EndTime")
+        if end is None and index + 1 < len(transitions):
+            end = _seconds(transitions[index + 1], "StartTime")
+        elif end is None and not training:
+            end = max(start, _seconds(described, "TrainingEndTime") or modified)
+        runs.append(Run(start, end))
+    return tuple(runs)

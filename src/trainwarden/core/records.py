@@ -1,0 +1,48 @@
+"""Dataclasses to and from JSON values, by their type annotations."""
+
+import dataclasses
+import functools
+import types
+import typing
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+_T = TypeVar("_T")
+
+
+def dump(value: Any) -> Any:
+    """A copy made only of dicts, lists and scalars."""
+    if isinstance(value, str | int | float | None):
+        return value
+    if isinstance(value, list | tuple):
+        return [dump(item) for item in value]
+    if isinstance(value, Mapping):
+        return {key: dump(item) for key, item in value.items()}
+    return {field.name: dump(getattr(value, field.name)) for field in dataclasses.fields(value)}
+
+
+def load(kind: type[_T], saved: Any) -> _T:
+    """The reverse of dump. Unknown keys are ignored and absent ones take their defaults, so fields can be added."""
+    loaded: _T = _load(kind, saved)
+    return loaded
+
+
+def _load(kind: Any, saved: Any) -> Any:
+    if saved is None:
+        return None
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if origin in (types.UnionType, typing.Union):
+        return _load(next(option for option in arguments if option is not type(None)), saved)
+    if origin in (list, tuple):
+        return origin(_load(arguments[0], item) for item in saved)
+    if origin in (dict, Mapping):
+        return {key: _load(arguments[1], item) for key, item in saved.items()}
+    if isinstance(kind, type) and dataclasses.is_dataclass(kind):
+        return kind(**{name: _load(hint, saved[name]) for name, hint in _fields(kind) if name in saved})
+    return saved
+
+
+@functools.cache
+def _fields(kind: Any) -> list[tuple[str, Any]]:
+    hints = typing.get_type_hints(kind)
+    return [(field.name, hints[field.name]) for field in dataclasses.fields(kind)]
