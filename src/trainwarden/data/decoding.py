@@ -1,0 +1,204 @@
+"""Turns a stored stream into whole lines of UTF-8, in bounded memory, whatever packed or saved it."""
+
+import codecs
+import re
+import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
+from typing import IO
+
+import numpy as np
+
+from trainwarden.core.errors import InputError
+from trainwarden.data.notes import Notes
+
+BLOCK_BYTES = 1024 * 1024
+HEAD_BYTES = 64 * 1024
+MAX_LINE_BYTES = 64 * 1024
+# The dullest real log, the table of an idle host, packs about 150 to 1. Deflate's best is 1,030 to 1.
+MAX_EXPANSION = 500
+_BOMB_BYTES = 8 * 1024 * 1024
+
+# Stands for bytes that are lost: a run of NULs left by a crash, or a whole overlong line.
+LOST = b"\0"
+
+_GZIP_MAGIC = b"\x1f\x8b"
+_NUL_RUN = re.compile(b"\0+")
+_CONTROL = re.compile("[\x01-\x06\x0e-\x1a\x1c-\x1f\ufffd]")
+# UTF-32 comes first because its mark begins with that of UTF-16.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+@dataclass(frozen=True)
+class Block:
+    """Whole lines, each ending in a line feed. A last line without one comes as a block of its own."""
+
+    first_line: int
+    data: bytes
+
+
+class Content:
+    """What one file holds, unpacked. It can be read once, as `read`, `blocks` or `lines`, and it tallies damage."""
+
+    def __init__(self, stream: IO[bytes], name: str, on_read: Callable[[int], None] | None = None) -> None:
+        self.name = name
+        self._stream = stream
+        self._on_read = on_read
+        self._stored_bytes = 0
+        self._skipped = 0
+        self._first_skipped = (0, "")
+        # Why the end of the packed data could not be read.
+        self.broken = ""
+        # The number of the last line, once it is known to lack its line end.
+        self.unfinished_line = 0
+        start, self._pieces = _peek(self._stored(), len(_GZIP_MAGIC))
+        if start == _GZIP_MAGIC:
+            self._pieces = self._unpacked(self._pieces)
+        self.head, self._pieces = _peek(self._pieces, HEAD_BYTES)
+        self._encoding = _wide_encoding(self.head)
+
+    @cached_property
+    def head_lines(self) -> list[str]:
+        """The first lines that are not blank, by which a format is recognised."""
+        text = self.head.decode(self._encoding or "utf-8", "replace").replace("\ufeff", "")
+        return [line for line in re.split("[\r\n\0]+", text) if line.strip()]
+
+    @property
+    def is_binary(self) -> bool:
+        text = "".join(self.head_lines)
+        return len(_CONTROL.findall(text)) * 10 > len(text) or self.head.count(0) * 10 > len(self.head) * 9
+
+    @property
+    def first_damage(self) -> str:
+        line, why = self._first_skipped
+        return f"line {line}: {why}" if self._skipped else self.broken
+
+    def skip(self, line: int, why: str, count: int = 1) -> None:
+        if not self._skipped or line < self._first_skipped[0]:
+            self._first_skipped = (line, why)
+        self._skipped += count
+
+    def report(self, notes: Notes) -> None:
+        if self._skipped:
+            notes.count(self.name, "damaged line", "skipped", self.first_damage, self._skipped)
+        if self.broken:
+            notes.say(self.name, f"{self.broken}; what came before was read")
+
+    def read(self, limit: int) -> bytes:
+        return _peek(self._pieces, limit)[0]
+
+    def lines(self) -> Iterator[tuple[int, str]]:
+        for block in self.blocks():
+            yield from enumerate(block.data.decode("utf-8", "replace").removesuffix("\n").split("\n"), block.first_line)
+
+    def blocks(self) -> Iterator[Block]:
+        number, rest, overlong = 1, b"", False
+        for piece in _with_line_feeds(self._utf8()):
+            if overlong:
+                if (end := piece.find(b"\n")) < 0:
+                    continue
+                piece, overlong = piece[end:], False
+            data = rest + piece
+            if LOST in data:
+                data = _NUL_RUN.sub(LOST, data)
+            end = data.rfind(b"\n") + 1
+            if end:
+                whole = _without_overlong_lines(data[:end])
+                yield Block(number, _without_marks(whole))
+                number += int(np.count_nonzero(np.frombuffer(whole, np.uint8) == ord("\n")))
+            rest = data[end:]
+            if len(rest) > MAX_LINE_BYTES:
+                rest, overlong = LOST, True
+        if rest:
+            self.unfinished_line = number
+            yield Block(number, _without_marks(rest))
+
+    def _stored(self) -> Iterator[bytes]:
+        while piece := self._stream.read(BLOCK_BYTES):
+            if self._on_read:
+                self._on_read(len(piece))
+            yield piece
+
+    def _unpacked(self, pieces: Iterator[bytes]) -> Iterator[bytes]:
+        """Unlike the gzip module, this hands over all that precedes the damage, and counts the bytes used."""
+        unpacker = zlib.decompressobj(wbits=31)
+        # Small steps, because zlib drops the output of the step in which it meets damage.
+        steps = (piece[at : at + 4096] for piece in pieces for at in range(0, len(piece), 4096))
+        ready = bytearray()
+        try:
+            for step in steps:
+                self._stored_bytes += len(step)
+                while step := step.lstrip(b"\0") if unpacker.eof else step:
+                    if unpacker.eof:
+                        unpacker = zlib.decompressobj(wbits=31)
+                    ready += unpacker.decompress(step)
+                    step = unpacker.unused_data
+                if len(ready) >= BLOCK_BYTES:
+                    yield bytes(ready)
+                    ready.clear()
+            if not unpacker.eof:
+                self.broken = "the gzip data is cut short"
+        except zlib.error:
+            self.broken = "the gzip data is damaged"
+        yield bytes(ready)
+
+    def _utf8(self) -> Iterator[bytes]:
+        decoder = codecs.getincrementaldecoder(self._encoding)("replace") if self._encoding else None
+        size = 0
+        for piece in self._pieces:
+            size += len(piece)
+            if self._stored_bytes and size > max(_BOMB_BYTES, self._stored_bytes * MAX_EXPANSION):
+                raise InputError(f"{self.name}: unpacks to over the limit of {MAX_EXPANSION} times its size")
+            yield decoder.decode(piece).encode() if decoder else piece
+
+
+def _peek(pieces: Iterator[bytes], size: int) -> tuple[bytes, Iterator[bytes]]:
+    """The first `size` bytes, and all the pieces again."""
+    taken, total = [], 0
+    while total < size and (piece := next(pieces, None)) is not None:
+        taken.append(piece[: size - total])
+        total += len(piece)
+    beyond = [piece[len(taken[-1]) :]] if piece and total > size else []
+    return b"".join(taken), chain(taken, beyond, pieces)
+
+
+def _wide_encoding(head: bytes) -> str | None:
+    """UTF-16 or UTF-32, as PowerShell and spreadsheets write. All else is read as UTF-8."""
+    for mark, encoding in _MARKS:
+        if head.startswith(mark):
+            return encoding
+    even, odd = head[0:200:2].count(0), head[1:200:2].count(0)
+    if min(even, odd) == 0 and max(even, odd) * 3 > len(head[:200]):
+        return "utf-16-be" if even else "utf-16-le"
+    return None
+
+
+def _with_line_feeds(pieces: Iterator[bytes]) -> Iterator[bytes]:
+    after_return = False
+    for piece in filter(None, pieces):
+        text = piece.removeprefix(b"\n") if after_return else piece
+        after_return = piece.endswith(b"\r")
+        yield text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in text else text
+
+
+def _without_marks(data: bytes) -> bytes:
+    """Files that were joined have byte-order marks in the middle too."""
+    return data if data.isascii() else data.replace(codecs.BOM_UTF8, b"")
+
+
+def _without_overlong_lines(data: bytes) -> bytes:
+    kept, start, at = [], 0, 0
+    while at < len(data):
+        end = data.rfind(b"\n", at, at + MAX_LINE_BYTES + 1)
+        if end < 0:
+            kept.append(data[start:at])
+            start = end = data.index(b"\n", at)
+        at = end + 1
+    return LOST.join([*kept, data[start:]])

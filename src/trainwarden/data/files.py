@@ -1,0 +1,174 @@
+"""Reads a file, a folder or an S3 prefix, telling each file's format from its content."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+from trainwarden.core.errors import InputError
+from trainwarden.core.limits import MAX_CHUNK_BYTES
+from trainwarden.core.text import counted, printable
+from trainwarden.data import chunks, debugger
+from trainwarden.data.decoding import Content
+from trainwarden.data.listing import File, access_errors, list_files, shown
+from trainwarden.data.model import Batch
+from trainwarden.data.notes import Notes
+from trainwarden.data.nvidia_smi import csv_log, table
+from trainwarden.data.nvidia_smi.columns import Layout, layout_of_option
+
+_EXTENSIONS = re.compile(r"(?<=[^/])(\.(csv|tsv|log|txt|out|dat))*(\.(?!gz$)[a-z]{1,4})?(\.gz)?$", re.IGNORECASE)
+# What Debugger writes beside its system records. There can be thousands, so they are not even opened.
+_DEBUGGER_COMPANION = re.compile(r"(^|/)(framework/(pevents|tensorflow|pytorch|mxnet)|rule-output|debug-output)/")
+_DEBUGGER_END_MARK = "training_job_end.ts"
+
+
+@dataclass(frozen=True)
+class _Request:
+    """All that the reader of one file may need."""
+
+    content: Content
+    notes: Notes
+    # For a format that names no host.
+    host: str
+    columns: Layout | None
+
+
+def _read_chunk(request: _Request) -> Iterator[Batch]:
+    content = request.content
+    unpacked = content.read(MAX_CHUNK_BYTES + 1)
+    if content.broken:
+        raise InputError(f"{content.name}: damaged trace chunk: {content.broken}")
+    yield chunks.decode_chunk(unpacked, content.name, request.notes).batch
+
+
+def _read_debugger(request: _Request) -> Iterator[Batch]:
+    return debugger.read_records(request.content, request.notes)
+
+
+def _read_csv(request: _Request) -> Iterator[Batch]:
+    return csv_log.read_csv(request.content, request.notes, request.host, request.columns)
+
+
+def _read_table(request: _Request) -> Iterator[Batch]:
+    return table.read_table(request.content, request.notes, request.host)
+
+
+# The first that recognises a file reads it. A CSV log often follows one default table, so it is tried first.
+_FORMATS: tuple[tuple[Callable[[Content], bool], Callable[[_Request], Iterator[Batch]]], ...] = (
+    (lambda content: content.head.startswith(chunks.MAGIC), _read_chunk),
+    (debugger.is_debugger, _read_debugger),
+    (csv_log.has_header, _read_csv),
+    (table.is_table, _read_table),
+    (csv_log.has_rows, _read_csv),
+)
+_EXPECTED = "expected nvidia-smi's CSV or table, SageMaker Debugger's system records or trainwarden's traces"
+
+
+class _ForeignFileError(InputError):
+    """A file in none of the formats, as opposed to a broken one in one of them."""
+
+
+def read_files(
+    source: str,
+    notes: Notes,
+    *,
+    columns: Sequence[str] | None = None,
+    s3: Callable[[], Any] | None = None,
+    progress: Callable[[int, int], None] | None = None,
+) -> Iterator[Batch]:
+    """Yields all that `source` holds, in any order of time. Raises InputError if that is not one sample.
+
+    `columns` name the fields of nvidia-smi logs that have no header. `s3` makes the client, if one is needed.
+    `progress` is told the stored bytes done and in all; a pipe has no size, so it is not called for one.
+    """
+    layout = layout_of_option(columns) if columns else None
+    found = list_files(source, s3)
+    if isinstance(found, File):
+        yield from _Reader([found], notes, layout, progress).read(found)
+        return
+    files = [file for file in found if file.key.rpartition("/")[2] != _DEBUGGER_END_MARK]
+    wanted = [file for file in files if not _DEBUGGER_COMPANION.search(file.key)]
+    yield from _Reader(wanted, notes, layout, progress).read_all(shown(source), len(files) - len(wanted))
+
+
+class _Reader:
+    def __init__(
+        self, files: list[File], notes: Notes, columns: Layout | None, progress: Callable[[int, int], None] | None
+    ) -> None:
+        self._files = files
+        self._notes = notes
+        self._columns = columns
+        self._progress = progress
+        self._total = sum(file.size for file in files)
+        self._done = 0
+        self._file_end = 0
+
+    def read_all(self, source: str, companions: int) -> Iterator[Batch]:
+        broken, foreign, any_sample = "", "", False
+        for file in self._files:
+            fate = "skipped"
+            try:
+                for batch in self.read(file):
+                    any_sample, fate = True, "read only in part"
+                    yield batch
+            except _ForeignFileError as error:
+                foreign = foreign or str(error)
+                self._notes.count(source, "file", "of no known format skipped", file.key)
+            except InputError as error:
+                broken = broken or str(error)
+                self._notes.count(source, "unreadable file", fate, str(error).replace(file.name, file.key, 1))
+        left_out = f"{counted(companions, 'file')} of Debugger's framework profiles, tensors and reports"
+        if any_sample:
+            if companions:
+                self._notes.say(source, f"{left_out} left unread")
+        elif len(self._files) > 1:
+            cause = broken or foreign or "they hold no sample"
+            raise InputError(f"{source}: none of its {len(self._files):,} files can be read; {cause}")
+        elif self._files:
+            raise InputError(broken or foreign)
+        else:
+            raise InputError(f"{source}: no system records, only {left_out}" if companions else f"{source}: no files")
+
+    def read(self, file: File) -> Iterator[Batch]:
+        self._file_end += file.size
+        try:
+            with access_errors(file.name), closing(file.open()) as stream:
+                yield from self._read_content(Content(stream, file.name, self._advance), file.key)
+        finally:
+            self._advance(file.size)
+
+    def _read_content(self, content: Content, key: str) -> Iterator[Batch]:
+        # Text shows through an archive, and its files would pass for one.
+        if content.head.startswith(b"PK\3\4") or content.head[257:262] == b"ustar":
+            raise _ForeignFileError(f"{content.name}: an archive or a workbook; unpack it, or save it as CSV")
+        read = next((read for recognises, read in _FORMATS if recognises(content)), None)
+        if read is None:
+            raise _refusal(content)
+        host = printable(_EXTENSIONS.sub("", key)[-128:], 128)
+        any_sample = False
+        for batch in read(_Request(content, self._notes, host, self._columns)):
+            if batch.events or batch.spans or any(len(series.times) for series in batch.series):
+                any_sample = True
+                yield batch
+        # Among others, a chunk that holds nothing is a heartbeat and no fault.
+        if not any_sample and not (read is _read_chunk and len(self._files) > 1):
+            cause = content.first_damage
+            raise InputError(f"{content.name}: no readable sample" + (f"; {cause}" if cause else ""))
+        content.report(self._notes)
+
+    def _advance(self, size: int) -> None:
+        self._done = min(self._done + size, self._file_end)
+        if self._progress and self._total:
+            self._progress(self._done, self._total)
+
+
+def _refusal(content: Content) -> InputError:
+    if content.broken and len(content.head_lines) < 2:
+        return InputError(f"{content.name}: {content.broken}")
+    if content.is_binary:
+        return _ForeignFileError(f"{content.name}: binary data; {_EXPECTED}")
+    if not content.head_lines:
+        return InputError(f"{content.name}: the file is empty")
+    start = printable(content.head_lines[0].strip(), 80)
+    return _ForeignFileError(f"{content.name}: unknown format, beginning {start!r}; {_EXPECTED}")

@@ -1,0 +1,1 @@
+"""Readers of nvidia-smi logs: CSV, and the default table printed again and again."""

@@ -1,0 +1,142 @@
+"""Reads times as nvidia-smi, `date`, scripts and spreadsheets spell them. One without a zone is UTC."""
+
+import re
+from collections.abc import Sequence
+from datetime import date
+from functools import lru_cache
+
+import numpy as np
+
+from trainwarden.core.errors import InputError
+from trainwarden.core.text import printable
+from trainwarden.data.model import EARLIEST_US, LATEST_US, MICROS, Times
+from trainwarden.data.notes import Notes
+from trainwarden.data.readings import Integers
+
+UNREADABLE = -1
+
+_LONGEST = 64
+_TIME = re.compile(
+    r"(?P<date>.*?)[ T_-](\d{1,2}):(\d\d)(?::(\d\d)(?:[.,:](\d+))?)?"
+    r"(?: ?([AaPp])\.?[Mm]\.?)?(?: ?(?:UTC|GMT)?([+-]\d\d(?::?\d\d)?))?(?: ?([A-Z]{1,5}))?(?P<year> \d{4})?",
+    re.ASCII,
+)
+_WITHOUT_COLONS = re.compile(r"(20\d\d)[-/]?(\d\d)[-/]?(\d\d)[ T_-]?(\d\d)[-.]?(\d\d)[-.]?(\d\d)(?!\d)", re.ASCII)
+_EPOCH = re.compile(r"(\d{9,19})(?:[.,](\d+))?", re.ASCII)
+_MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
+_WEEKDAY = re.compile(r"(mon|tue|wed|thu|fri|sat|sun)[a-z]*|st|nd|rd|th|at|of")
+_DATE_PART = re.compile(r"[0-9]+|[a-z]+")
+_UNIX_DAY = date(1970, 1, 1).toordinal()
+
+# Where the year, the month and the day stand among a date's three numbers.
+_Order = tuple[int, int, int]
+_YEAR_FIRST, _DAY_FIRST, _MONTH_FIRST = (0, 1, 2), (2, 1, 0), (2, 0, 1)
+
+
+def is_time(text: str) -> bool:
+    split = _split(text)
+    return split is not None and bool(_days(split[0]))
+
+
+class TimeReader:
+    """Reads the times of one file, and remembers in which order it writes day and month."""
+
+    def __init__(self, name: str, notes: Notes) -> None:
+        self._name = name
+        self._notes = notes
+        self._orders = [_YEAR_FIRST, _DAY_FIRST, _MONTH_FIRST]
+
+    def read(self, cells: Sequence[str], lines: Integers) -> Times:
+        splits = {cell: split for cell in dict.fromkeys(cells) if (split := _split(cell))}
+        examples = {split[0]: cell for cell, split in reversed(splits.items())}
+        days = {}
+        for text, candidates in self._candidates(list(examples)).items():
+            if len(candidates) > 1:
+                line = lines[cells.index(examples[text])]
+                raise InputError(
+                    f"{self._name}: line {line}: cannot tell day from month in {printable(text)!r}; "
+                    "write dates year first, as in 2024-01-31"
+                )
+            days[text] = candidates.pop() * 86_400 * MICROS
+        for zone in sorted({split[2] for split in splits.values()} - {"", "Z", "UTC", "GMT"}):
+            self._notes.say(self._name, f"times in the zone {zone} are read as UTC")
+        known = {cell: days[text] + micros for cell, (text, micros, _) in splits.items() if text in days}
+        times = np.array([known.get(cell, UNREADABLE) for cell in cells], np.int64)
+        times[(times < EARLIEST_US) | (times > LATEST_US)] = UNREADABLE
+        return times
+
+    def _candidates(self, dates: list[str]) -> dict[str, set[int]]:
+        """The days that each date may mean, under the orders that make sense of most dates."""
+        # Beside whole years, a short one is what is left of a torn line.
+        if any(re.search(r"\d{4}", text) for text in dates):
+            dates = [text for text in dates if not text or re.search(r"\d{4}", text)]
+        fitting = {order: sum(order in _days(text) for text in dates) for order in self._orders}
+        self._orders = [order for order, count in fitting.items() if count == max(fitting.values())]
+        found = {text: {day for order, day in _days(text).items() if order in self._orders} for text in dates}
+        return {text: days for text, days in found.items() if days}
+
+
+def _split(cell: str) -> tuple[str, int, str] | None:
+    """A time's date as written, the microseconds since that day began, and the name of a zone that was not applied."""
+    text = " ".join(cell.split()).strip("'[]")
+    if len(text) > _LONGEST:
+        return None
+    if ":" not in text:
+        if epoch := _epoch(text):
+            return "", epoch, ""
+        text = _WITHOUT_COLONS.sub(r"\1-\2-\3 \4:\5:\6", text, count=1)
+    if not (match := _TIME.fullmatch(text)):
+        return None
+    day, hours, minutes, seconds, fraction, half, offset, zone, year = match.groups("")
+    hour, minute, second = int(hours), int(minutes), int(seconds or 0)
+    if hour > (12 if half else 23) or minute > 59 or second > 60 or not day:
+        return None
+    if half:
+        hour = hour % 12 + (12 if half in "Pp" else 0)
+    if offset:
+        minute -= int(offset[:3]) * 60 + (int(offset[0] + offset[-2:]) if len(offset) > 3 else 0)
+    micros = (hour * 3600 + minute * 60 + second) * MICROS + int(fraction[:6].ljust(6, "0"))
+    return day + year, micros, "" if offset else zone
+
+
+def _epoch(text: str) -> int | None:
+    """Seconds, milliseconds, microseconds or nanoseconds: only one of them gives a time in this century."""
+    if match := _EPOCH.fullmatch(text):
+        millionths = int(match[1] + (match[2] or "")[:6].ljust(6, "0"))
+        for per_second in (1, 10**3, 10**6, 10**9):
+            if EARLIEST_US <= millionths // per_second <= LATEST_US:
+                return millionths // per_second
+    return None
+
+
+@lru_cache(maxsize=1024)
+def _days(text: str) -> dict[_Order, int]:
+    """The days since the epoch that a date means, under each order that fits it."""
+    orders = (_YEAR_FIRST, _DAY_FIRST, _MONTH_FIRST)
+    if not text:
+        return dict.fromkeys(orders, 0)
+    parts = [part for part in _DATE_PART.findall(text.lower()) if not _WEEKDAY.fullmatch(part)]
+    if len(parts) == 1 and len(parts[0]) == 8:
+        parts = [parts[0][:4], parts[0][4:6], parts[0][6:]]
+    if len(parts) != 3:
+        return {}
+    days = {order: day for order in orders if (day := _day(*(parts[at] for at in order))) is not None}
+    # Nobody writes 04.21.2026 with dots, nor 26-Apr-21 for 2026.
+    if _DAY_FIRST in days and ("." in text or parts[1].isalpha()):
+        days = {_DAY_FIRST: days[_DAY_FIRST]}
+    elif _YEAR_FIRST in days and len(parts[0]) == 4:
+        return dict.fromkeys(orders, days[_YEAR_FIRST])
+    if len(days) == 1 and not "".join(parts).isdigit():
+        return dict.fromkeys(orders, *days.values())
+    return days
+
+
+def _day(year: str, month: str, day: str) -> int | None:
+    if len(month) >= 3 and month.isalpha():
+        month = next((str(number) for number, name in enumerate(_MONTHS, 1) if name.startswith(month)), month)
+    if len(year) not in (2, 4) or len(month) > 2 or len(day) > 2:
+        return None
+    try:
+        return date(int(year) + (2000 if len(year) == 2 else 0), int(month), int(day)).toordinal() - _UNIX_DAY
+    except ValueError:
+        return None
