@@ -1,0 +1,52 @@
+"""The virtual clock as a child process sees it. This file alone is put on the child's path: standard library only."""
+
+import functools
+import os
+import socket
+import struct
+import threading
+
+MODULE = "trainwarden_local_clock"
+TIME_FILE_VARIABLE = "TRAINWARDEN_LOCAL_TIME_FILE"
+TURNS_VARIABLE = "TRAINWARDEN_LOCAL_TURNS_FD"
+
+TIME = struct.Struct("d")
+# What a process sends as it falls asleep: the last turn it was given, and when it wants the next.
+ASLEEP = struct.Struct("=Bd")
+
+
+class ChildClock:
+    """Reads the time from the cloud's file. A process in lock step sleeps by waiting for its next turn."""
+
+    def __init__(self, time_file: str, turns: socket.socket | None) -> None:
+        self._time_file = os.open(time_file, os.O_RDONLY)
+        self._turns = turns
+        self._turn = 0
+
+    def now(self) -> float:
+        return float(TIME.unpack(os.pread(self._time_file, TIME.size, 0))[0])
+
+    def sleep(self, seconds: float) -> None:
+        if self._turns is None or threading.current_thread() is not threading.main_thread():
+            return
+        deadline = self.now() + seconds
+        while self.now() < deadline:
+            self._turns.sendall(ASLEEP.pack(self._turn, deadline))
+            self._wait_for_turn(self._turns)
+
+    def _wait_for_turn(self, turns: socket.socket) -> None:
+        # A turn is consumed only after it was noted, so an exception from a signal handler cannot lose one.
+        while waiting := turns.recv(1, socket.MSG_PEEK):
+            if waiting[0] != self._turn:
+                self._turn = waiting[0]
+                return
+            turns.recv(1)
+        raise SystemExit("the local cloud has closed")
+
+
+@functools.cache
+def clock() -> ChildClock:
+    # Popped, because the descriptor means nothing to this process's own children.
+    descriptor = os.environ.pop(TURNS_VARIABLE, None)
+    turns = socket.socket(fileno=int(descriptor)) if descriptor else None
+    return ChildClock(os.environ[TIME_FILE_VARIABLE], turns)

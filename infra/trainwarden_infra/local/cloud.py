@@ -1,0 +1,272 @@
+"""The local cloud as a test or the demo uses it."""
+
+import contextlib
+import sys
+import tempfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from trainwarden_infra.local import cloudformation
+from trainwarden_infra.local.access import Access, Denial, Policies
+from trainwarden_infra.local.account import ACCOUNT, ADMIN, Json, LocalCloudError
+from trainwarden_infra.local.assembly import Assembly
+from trainwarden_infra.local.events import EventHook, Events
+from trainwarden_infra.local.gateway import Gateway, Interception
+from trainwarden_infra.local.iam import Call
+from trainwarden_infra.local.isolation import Connections
+from trainwarden_infra.local.lambdas import Invocation, LambdaError, Lambdas
+from trainwarden_infra.local.metrics import Metrics
+from trainwarden_infra.local.moto_backends import empty_backends
+from trainwarden_infra.local.resources import Resources
+from trainwarden_infra.local.sagemaker.container import Machine
+from trainwarden_infra.local.sagemaker.jobs import SageMakerSettings, Surroundings
+from trainwarden_infra.local.sagemaker.processing import ProcessingJob
+from trainwarden_infra.local.sagemaker.service import SageMaker
+from trainwarden_infra.local.sagemaker.training import Plan, TrainingJob
+from trainwarden_infra.local.server import HOST, LoopbackServer
+from trainwarden_infra.local.sns import Message, Sns
+from trainwarden_infra.local.timeline import Agenda, Timeline
+
+T = TypeVar("T")
+
+DEFAULT_START = 1767607200.0  # 2026-01-05T10:00:00Z
+
+
+class LocalCloud:
+    """One AWS account on a loopback port, with the assembly deployed. Time passes only in `run` and `run_until`."""
+
+    def __init__(
+        self,
+        assembly: Assembly | None = None,
+        *,
+        evaluator_python: str | Path = sys.executable,
+        start: float = DEFAULT_START,
+        confirm_subscriptions: bool = True,
+        sagemaker: SageMakerSettings | None = None,
+    ) -> None:
+        self._step_callbacks: list[Callable[[float], object]] = []
+        with contextlib.ExitStack() as cleanup:
+            folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="trainwarden-local-")))
+            self._timeline = timeline = Timeline(start, folder / "time")
+            cleanup.callback(timeline.close)
+            self._moto = cleanup.enter_context(empty_backends(timeline))
+
+            self.policies = Policies()
+            self.access = Access(self.policies, lambda arn: self.sagemaker.tags_of(arn))
+            self._gateway = gateway = Gateway(self._moto, self.access)
+            server = LoopbackServer(gateway.answer)
+            cleanup.callback(server.close)
+            self.endpoint = f"http://{HOST}:{server.port}"
+            connections = Connections(self.endpoint, self.access, folder, timeline.file, gateway.raise_failure)
+            self._connections = connections
+            cleanup.callback(connections.close)
+
+            deliveries = Agenda()
+            self.lambdas = Lambdas(timeline, deliveries, connections, folder)
+            cleanup.callback(self.lambdas.close)
+            self._events = Events(timeline, deliveries, self.lambdas, connections, self.access)
+            self.sns = Sns(timeline, confirm_subscriptions)
+            self.metrics = Metrics(timeline)
+            settings = sagemaker or SageMakerSettings()
+            self.sagemaker: SageMaker = SageMaker(
+                Surroundings(timeline, settings, self._moto.locks["sagemaker"], self._events.emit),
+                Machine(Path(evaluator_python).absolute(), folder / "processing", connections),
+                self.policies,
+            )
+            cleanup.callback(self.sagemaker.close)
+            gateway.models.update(
+                cloudformation=cloudformation.refusals(),
+                cloudwatch=self.metrics.operations(),
+                events=self._events.operations(),
+                sagemaker=self.sagemaker.operations(),
+                sns=self.sns.operations(),
+            )
+
+            resources = Resources(
+                connections, gateway, self.policies, self.lambdas, assembly.cache if assembly else folder
+            )
+            cleanup.enter_context(cloudformation.creating_with(resources))
+            if assembly:
+                cloudformation.deploy(assembly, connections, self._moto)
+            self._cleanup = cleanup.pop_all()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        self.close()
+        if error_type is None:
+            self._gateway.raise_failure()
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+    @property
+    def now(self) -> float:
+        return self._timeline.now
+
+    @property
+    def outputs(self) -> dict[str, str]:
+        return cloudformation.outputs()
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """For a child process that acts as the account's administrator, on the cloud's clock."""
+        return self._connections.developers_environment()
+
+    def client(self, service: str, role: str | None = None) -> Any:
+        """A boto3 client that never retries. It is the account's administrator, or else bound by the role's ARN."""
+        return self._connections.client(service, role or ADMIN)
+
+    def add_role(self, name: str, *policies: Json | str) -> str:
+        """A role that SageMaker can assume, with policy documents or ARNs of managed ones. Returns its ARN."""
+        arn = f"arn:aws:iam::{ACCOUNT}:role/{name}"
+        trust = {"Effect": "Allow", "Action": "sts:AssumeRole", "Principal": {"Service": "sagemaker.amazonaws.com"}}
+        self.policies.trust[arn] = {"Statement": [trust]}
+        self.policies.identity[arn] = [policy for policy in policies if not isinstance(policy, str)]
+        for policy in policies:
+            if isinstance(policy, str):
+                self.policies.attach(arn, policy)
+        return arn
+
+    def start_job(
+        self,
+        name: str,
+        *,
+        instance_type: str = "ml.g5.xlarge",
+        instance_count: int = 1,
+        tags: Mapping[str, str] | None = None,
+        plan: Plan | None = None,
+        **fields: Any,
+    ) -> TrainingJob:
+        """Calls CreateTrainingJob. `fields` add to the request, or replace its own."""
+        request = {
+            "TrainingJobName": name,
+            "RoleArn": f"arn:aws:iam::{ACCOUNT}:role/training",
+            "AlgorithmSpecification": {"TrainingImage": "training:latest", "TrainingInputMode": "File"},
+            "OutputDataConfig": {"S3OutputPath": "s3://training-output/"},
+            "ResourceConfig": {"InstanceType": instance_type, "InstanceCount": instance_count, "VolumeSizeInGB": 30},
+            "StoppingCondition": {"MaxRuntimeInSeconds": self.sagemaker.settings.max_runtime_s},
+            "Tags": [{"Key": key, "Value": value} for key, value in (tags or {}).items()],
+        }
+        self.sagemaker.plans[name] = plan or self.sagemaker.default_plan
+        self.client("sagemaker").create_training_job(**request | fields)
+        return self.sagemaker.training_jobs[name]
+
+    def put_object(self, bucket: str, key: str, body: bytes) -> None:
+        """Straight into S3, with no request and no policy."""
+        self._moto.put_object(bucket, key, body)
+
+    def put_event(self, event: Json, bus: str = "default") -> None:
+        """Puts a whole event, envelope and all, such as one from `events` again. Any source is accepted."""
+        self._events.put(event, bus)
+
+    def invoke(self, function: str, event: object = None) -> Any:
+        """Runs a function now and returns its result, or raises LambdaError."""
+        [invocation] = self.lambdas.invoke(self.lambdas.find(function), {} if event is None else event)
+        self._gateway.raise_failure()
+        if invocation.failed:
+            raise LambdaError(invocation)
+        return invocation.result
+
+    def each_step(self, callback: Callable[[float], object]) -> None:
+        """Calls back with the time at each step, after the life cycle and before the evaluator."""
+        self._step_callbacks.append(callback)
+
+    def at(self, time: float, callback: Callable[[], object]) -> None:
+        """Calls back with the clock at exactly that time, even inside a step."""
+        self._timeline.at(time, callback)
+
+    def route_events(self, hook: EventHook | None) -> None:
+        """Lets the hook drop, repeat or delay each event, schedules' ticks included."""
+        self._events.hook = hook
+
+    def intercept(
+        self,
+        service: str,
+        operation: str,
+        handler: Callable[[Call], object],
+        *,
+        after: bool = False,
+        role: str | None = None,
+        times: int | None = None,
+    ) -> Interception:
+        """Runs the handler before, or after, each allowed call is served. "*" stands for any service or operation.
+
+        The caller gets the AwsError that the handler raises or the dict that it returns, or else the real answer.
+        """
+        interception = Interception(service, operation, handler, after, role, times)
+        self._gateway.interceptions.append(interception)
+        return interception
+
+    def run(self, seconds: float, step: float = 60) -> None:
+        """Lets time pass. With 0 seconds it only delivers the events that are in flight."""
+        self._run(lambda: False, seconds, step)
+
+    def run_until(self, condition: Callable[[], T | None], limit: float = 3600, step: float = 60) -> T:
+        """Returns the condition's first true value."""
+        if met := self._run(condition, limit, step):
+            return met
+        raise TimeoutError(f"the condition was not met in {limit:g} virtual seconds\n{self.recent_logs()}")
+
+    @property
+    def messages(self) -> list[Message]:
+        """What SNS delivered to at least one subscriber."""
+        return [message for message in self.sns.published if message.recipients]
+
+    @property
+    def events(self) -> list[Json]:
+        """Every event that was put on any bus, whatever became of it."""
+        return self._events.history
+
+    @property
+    def processing_jobs(self) -> list[ProcessingJob]:
+        return list(self.sagemaker.processing_jobs.values())
+
+    @property
+    def lambda_errors(self) -> list[Invocation]:
+        return [invocation for invocation in self.lambdas.invocations if invocation.failed]
+
+    @property
+    def failed_events(self) -> list[Json]:
+        """The records sent to on-failure queues. `requestPayload` is the event."""
+        return self.lambdas.failed_events
+
+    @property
+    def calls(self) -> list[Call]:
+        """Every call that a role made, refused ones included."""
+        return self.access.calls
+
+    @property
+    def denied(self) -> list[Denial]:
+        return self.access.denied
+
+    def recent_logs(self) -> str:
+        parts = [f"denied: {denial.reason}" for denial in self.denied[-5:]]
+        talkative = [each for each in self.lambdas.invocations if each.log and not each.failed]
+        for each in self.lambda_errors[-3:] + talkative[-5:]:
+            parts.append(f"--- {each.function}, {self.now - each.time:g} s ago\n{each.log[-3000:] or each.result}")
+        for job in self.processing_jobs[-3:]:
+            parts.append(f"--- {job.name}: {job.status} {job.failure_reason or ''}\n{job.log[-3000:]}")
+        return "\n".join(parts)
+
+    def _run(self, condition: Callable[[], T | None], seconds: float, step: float) -> T | None:
+        if step <= 0:
+            raise LocalCloudError(f"a step must be longer than 0 seconds, not {step}")
+        end = self.now + seconds
+        self._deliver()
+        while not (met := condition()) and self.now < end:
+            self._timeline.advance_to(min(self.now + step, end))
+            for callback in list(self._step_callbacks):
+                callback(self.now)
+            self.sagemaker.run_processing_jobs()
+            self._deliver()
+        return met
+
+    def _deliver(self) -> None:
+        self._gateway.wait_for_roles()
+        self._gateway.raise_failure()
+        self._events.deliver_due()
+        self._events.fire_schedules()
+        self._gateway.raise_failure()

@@ -1,0 +1,1 @@
+"""SageMaker's training and processing jobs, with the life cycle and the strictness that moto lacks."""

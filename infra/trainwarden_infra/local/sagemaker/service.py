@@ -1,0 +1,243 @@
+"""SageMaker's API: its checks, quotas and errors."""
+
+import functools
+from collections import Counter
+from collections.abc import Callable, Mapping
+
+from trainwarden_infra.local.access import Policies
+from trainwarden_infra.local.account import AwsError, Json, LocalCloudError, Operations
+from trainwarden_infra.local.sagemaker import listing
+from trainwarden_infra.local.sagemaker.container import Machine
+from trainwarden_infra.local.sagemaker.jobs import Job, Surroundings
+from trainwarden_infra.local.sagemaker.processing import ProcessingJob
+from trainwarden_infra.local.sagemaker.training import Plan, TrainingJob, uses_profiler
+from trainwarden_infra.local.validation import validate
+
+_CALLS_PER_SECOND = {
+    "CreateTrainingJob": 1,
+    "CreateProcessingJob": 1,
+    "StopTrainingJob": 1,
+    "ListTrainingJobs": 2,
+    "DescribeTrainingJob": 5,
+}
+_MAX_TAGS = 50
+_DELETING_S = 10
+_DEBUGGER_FIELDS = {"DebugHookConfig", "DebugRuleConfigurations", "ProfilerRuleConfigurations"}
+
+
+class SageMaker:
+    def __init__(self, surroundings: Surroundings, machine: Machine, policies: Policies) -> None:
+        self.settings = surroundings.settings
+        self.training_jobs: dict[str, TrainingJob] = {}
+        self.processing_jobs: dict[str, ProcessingJob] = {}
+        self.plans: dict[str, Plan] = {}  # by name, for jobs yet to be created
+        self.default_plan = Plan()
+        self._surroundings = surroundings
+        self._machine = machine
+        self._policies = policies
+        self._second = 0
+        self._calls_this_second: Counter[str] = Counter()
+
+    def operations(self) -> Operations:
+        operations: Operations = {
+            "CreateTrainingJob": self._create_training_job,
+            "DescribeTrainingJob": lambda request: self._training_job(request).describe(),
+            "StopTrainingJob": lambda request: _stop(self._training_job(request)),
+            "DeleteTrainingJob": self._delete_training_job,
+            "ListTrainingJobs": lambda request: self._list("Training", self.training_jobs, request),
+            "Search": self._search,
+            "CreateProcessingJob": self._create_processing_job,
+            "DescribeProcessingJob": lambda request: self._processing_job(request, "requested job").describe(),
+            "StopProcessingJob": lambda request: _stop(self._processing_job(request, "job to update")),
+            "ListProcessingJobs": lambda request: self._list("Processing", self.processing_jobs, request),
+            "AddTags": self._add_tags,
+            "DeleteTags": self._delete_tags,
+            "ListTags": self._list_tags,
+        }
+        return {name: functools.partial(self._serve, name, operation) for name, operation in operations.items()}
+
+    def tags_of(self, arn: str) -> Mapping[str, str]:
+        job = self._job_with(arn)
+        return job.tags if job else {}
+
+    def run_processing_jobs(self) -> None:
+        for job in list(self.processing_jobs.values()):
+            if not job.ended:
+                job.run_due()
+
+    def close(self) -> None:
+        for job in self.processing_jobs.values():
+            job.close()
+
+    def _serve(self, name: str, operation: Callable[[Json], Json], request: Json) -> Json:
+        if self.settings.rate_limits:
+            self._throttle(name)
+        validate("sagemaker", name, request)
+        return operation(request)
+
+    def _throttle(self, operation: str) -> None:
+        second = int(self._surroundings.timeline.now)
+        if second != self._second:
+            self._second, self._calls_this_second = second, Counter()
+        self._calls_this_second[operation] += 1
+        if self._calls_this_second[operation] > _CALLS_PER_SECOND.get(operation, float("inf")):
+            # Virtual time stands still while a caller backs off, so the refusal itself counts as the wait.
+            self._calls_this_second[operation] = 0
+            raise AwsError("ThrottlingException", "Rate exceeded")
+
+    def _create_training_job(self, request: Json) -> Json:
+        name = request["TrainingJobName"]
+        if existing := self.training_jobs.get(name):
+            raise AwsError(
+                "ResourceInUse",
+                "Training job names must be unique within an AWS account and region, "
+                f"and a training job with this name already exists ({existing.arn})",
+            )
+        if not self.settings.debugger_available and (request.keys() & _DEBUGGER_FIELDS or uses_profiler(request)):
+            raise _invalid("SageMaker Debugger is in maintenance mode and is not available to new customers.")
+        _check_resources(request)
+        _check_tags(request.get("Tags", []))
+        self._check_runtime(request, "training")
+        job = TrainingJob(request, self._surroundings, self.plans.pop(name, self.default_plan))
+        self.training_jobs[name] = job
+        return {"TrainingJobArn": job.arn}
+
+    def _delete_training_job(self, request: Json) -> Json:
+        job = self._training_job(request)
+        if not job.ended or job.status == "Deleting":
+            raise AwsError("ResourceInUse", _wrong_status(job))
+        job.mark_deleted()
+        timeline = self._surroundings.timeline
+        timeline.at(timeline.now + _DELETING_S, lambda: self.training_jobs.pop(job.name))
+        return {}
+
+    def _create_processing_job(self, request: Json) -> Json:
+        name, role = request["ProcessingJobName"], request["RoleArn"]
+        if existing := self.processing_jobs.get(name):
+            raise AwsError(
+                "ResourceInUse",
+                "Job name must be unique within an AWS account and region, "
+                f"and a job with this name already exists ({existing.arn})",
+            )
+        if request.get("ProcessingOutputConfig", {}).get("Outputs"):
+            raise LocalCloudError("the local cloud does not upload a Processing job's outputs")
+        if not self._policies.trusts(role, "sagemaker.amazonaws.com"):
+            raise _invalid(f"Could not assume role {role}. Please ensure that the role exists and allows SageMaker.")
+        for source in request.get("ProcessingInputs", []):
+            if not source["S3Input"].get("LocalPath", "").startswith("/opt/ml/processing/"):
+                raise _invalid(f"The LocalPath of {source['InputName']} must begin with /opt/ml/processing/")
+        _check_tags(request.get("Tags", []))
+        self._check_runtime(request, "processing")
+        self._check_processing_quota(request["ProcessingResources"]["ClusterConfig"])
+        job = self.processing_jobs[name] = ProcessingJob(request, self._surroundings, self._machine)
+        return {"ProcessingJobArn": job.arn}
+
+    def _check_runtime(self, request: Json, kind: str) -> None:
+        if request.get("StoppingCondition", {}).get("MaxRuntimeInSeconds", 0) > self.settings.max_runtime_s:
+            raise AwsError(
+                "ResourceLimitExceeded",
+                f"The account-level service limit 'Longest run time for a {kind} job' "
+                f"is {self.settings.max_runtime_s} Seconds.",
+            )
+
+    def _check_processing_quota(self, wanted: Json) -> None:
+        instance_type, count = wanted["InstanceType"], wanted["InstanceCount"]
+        clusters = [job.cluster for job in self.processing_jobs.values() if not job.ended]
+        quotas = (
+            (
+                f"{instance_type} for processing job usage",
+                self.settings.processing_instances_by_type.get(instance_type, 0),
+                [cluster for cluster in clusters if cluster["InstanceType"] == instance_type],
+            ),
+            ("Number of instances across all processing jobs", self.settings.processing_instances, clusters),
+        )
+        for quota, limit, counted in quotas:
+            used = sum(cluster["InstanceCount"] for cluster in counted)
+            if used + count > limit:
+                raise AwsError(
+                    "ResourceLimitExceeded",
+                    f"The account-level service limit '{quota}' is {limit} Instances, with current utilization of "
+                    f"{used} Instances and a request delta of {count} Instances. "
+                    "Please use AWS Service Quotas to request an increase for this quota.",
+                )
+
+    def _list(self, kind: str, jobs: Mapping[str, Job], request: Json) -> Json:
+        return listing.list_jobs(kind, [job.describe() for job in jobs.values()], request, self.settings.page_size)
+
+    def _search(self, request: Json) -> Json:
+        indexed_until = self._surroundings.timeline.now - self.settings.search_lag_s
+        records = [record for job in self.training_jobs.values() if (record := job.record_at(indexed_until))]
+        return listing.search(records, request, self.settings.page_size)
+
+    def _add_tags(self, request: Json) -> Json:
+        job = self._tagged_job(request)
+        _check_tags(request["Tags"])
+        tags = job.tags | {tag["Key"]: tag["Value"] for tag in request["Tags"]}
+        if len(tags) > _MAX_TAGS:
+            raise _invalid(f"A resource can have at most {_MAX_TAGS} tags.")
+        job.retag(tags)
+        return {"Tags": request["Tags"]}
+
+    def _delete_tags(self, request: Json) -> Json:
+        job = self._tagged_job(request)
+        job.retag({key: value for key, value in job.tags.items() if key not in request["TagKeys"]})
+        return {}
+
+    def _list_tags(self, request: Json) -> Json:
+        tags, token = listing.page(self._tagged_job(request).tag_list, request, self.settings.page_size, _MAX_TAGS)
+        return {"Tags": tags} | token
+
+    def _training_job(self, request: Json) -> TrainingJob:
+        if job := self.training_jobs.get(request["TrainingJobName"]):
+            return job
+        raise _invalid("Requested resource not found.")
+
+    def _processing_job(self, request: Json, wording: str) -> ProcessingJob:
+        if job := self.processing_jobs.get(request["ProcessingJobName"]):
+            return job
+        raise _invalid(f"Could not find {wording} with name: {request['ProcessingJobName']}")
+
+    def _tagged_job(self, request: Json) -> Job:
+        if job := self._job_with(request["ResourceArn"]):
+            return job
+        raise _invalid("Requested resource not found.")
+
+    def _job_with(self, arn: str) -> Job | None:
+        name = arn.rpartition("/")[2]
+        candidates = (self.training_jobs.get(name), self.processing_jobs.get(name))
+        return next((job for job in candidates if job and job.arn == arn), None)
+
+
+def _stop(job: Job) -> Json:
+    if job.ended:
+        raise _invalid(_wrong_status(job))
+    if job.status == "InProgress":
+        job.stop()
+    return {}
+
+
+def _check_resources(request: Json) -> None:
+    resources = request.get("ResourceConfig", {})
+    ways = resources.keys() & {"InstanceType", "InstanceGroups", "InstancePreferences"}
+    if len(ways) != 1 and "ServerlessJobConfig" not in request:
+        raise _invalid("ResourceConfig needs exactly one of InstanceType, InstanceGroups and InstancePreferences.")
+    if "InstancePreferences" in ways and request.get("EnableManagedSpotTraining"):
+        raise _invalid("InstancePreferences cannot be used with EnableManagedSpotTraining.")
+    if resources.keys() & {"SelectedInstanceType", "SelectedInstanceCount"}:
+        raise _invalid("SelectedInstanceType and SelectedInstanceCount are read-only.")
+
+
+def _check_tags(tags: list[Json]) -> None:
+    keys = [tag["Key"] for tag in tags]
+    if len(set(keys)) < len(keys):
+        raise _invalid("Tag keys must be unique.")
+    if any(key.lower().startswith("aws:") for key in keys):
+        raise _invalid("Tag keys that begin with aws: are reserved.")
+
+
+def _wrong_status(job: Job) -> str:
+    return f"The request was rejected because the {job.KIND.lower()} job is in status {job.status}."
+
+
+def _invalid(message: str) -> AwsError:
+    return AwsError("ValidationException", message)

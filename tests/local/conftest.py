@@ -1,0 +1,11 @@
+import pytest
+
+from tests.local.fixtures import *  # noqa: F403
+from trainwarden_infra.local import LocalCloud
+
+
+@pytest.fixture
+def cloud():
+    """An account with nothing deployed."""
+    with LocalCloud() as cloud:
+        yield cloud
