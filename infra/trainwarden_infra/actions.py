@@ -41,8 +41,12 @@ class Actions(Construct):
                 statement("ReadJobs", ["sagemaker:DescribeTrainingJob", "sagemaker:ListTags"], jobs),
                 statement("CrossCheck", ["cloudwatch:GetMetricData"], ["*"]),
                 statement("RaiseAlarm", ["cloudwatch:PutMetricData"], ["*"], own_metrics),
-                statement("Notify", ["sns:Publish", "sns:ListSubscriptionsByTopic"], [topic.topic_arn]),
-                statement("ReadFilterPolicies", ["sns:GetSubscriptionAttributes"], ["*"]),
+                statement("Notify", ["sns:Publish"], [topic.topic_arn]),
+                statement(
+                    "FindSubscribers",
+                    ["sns:ListSubscriptionsByTopic", "sns:GetSubscriptionAttributes"],
+                    [topic.topic_arn],
+                ),
                 channels.announcing(DECISION_EVENT),
             ]
         )

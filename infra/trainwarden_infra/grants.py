@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from aws_cdk import ArnFormat, Stack, Validations
+from aws_cdk import Acknowledgment, ArnFormat, Stack, Validations
 from aws_cdk import aws_iam as iam
 from constructs import Construct, IConstruct
 
@@ -26,4 +26,4 @@ def log_group_arn(scope: Construct, name: str) -> str:
 
 def acknowledge(scope: IConstruct, rule: str, reason: str) -> None:
     """Tells cdk-nag, if the app uses it, why a finding stands."""
-    Validations.of(scope).acknowledge(id=rule, reason=reason)
+    Validations.of(scope).acknowledge(Acknowledgment(id=rule, reason=reason))

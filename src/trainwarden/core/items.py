@@ -133,12 +133,12 @@ class Lease(Item):
     launched: float | None = None
     heartbeat: float | None = None
     is_released: bool = True
-    # Digests of what this epoch runs and of what is deployed now.
-    running: str = ""
+    # A digest of what is deployed now. An evaluator that was launched with another hands over.
     wanted: str = ""
     # Launches that have failed since an evaluator last ran well, and when to try the next.
     failures: int = 0
     retry_at: float = 0.0
+    failing_since: float = 0.0
 
     KEY: ClassVar[Key] = (LEASE, "evaluator")
     expires: ClassVar[bool] = False
@@ -180,7 +180,6 @@ class RecentStops(Item):
 class StopWarning:
     finding: str
     rule: str
-    run_start: float
     issued: float
     stop_at: float
     # The sort key of the Message that carries it.

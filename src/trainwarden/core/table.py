@@ -52,12 +52,12 @@ class Table:
         items = (_decode(kind, stored) for batch in batches for stored in self._get_batch(batch))
         return {item.key: item for item in items}
 
-    def starting_with(self, kind: type[_I], prefix: Key) -> list[_I]:
+    def in_partition(self, kind: type[_I], partition: str, prefix: str = "") -> list[_I]:
+        condition, values = "pk = :pk", {":pk": {"S": partition}}
+        if prefix:
+            condition, values[":sk"] = f"{condition} AND begins_with(sk, :sk)", {"S": prefix}
         return self._query(
-            kind,
-            KeyConditionExpression="pk = :pk AND begins_with(sk, :sk)",
-            ExpressionAttributeValues={":pk": {"S": prefix[0]}, ":sk": {"S": prefix[1]}},
-            ConsistentRead=True,
+            kind, KeyConditionExpression=condition, ExpressionAttributeValues=values, ConsistentRead=True
         )
 
     def listed(self, kind: type[_I], listing: str) -> list[_I]:

@@ -84,6 +84,9 @@ class Event:
     detail: Mapping[str, Any] = field(default_factory=dict)
 
 
+Part = Series | Spans | Event
+
+
 @dataclass
 class Batch:
     """Whatever a reader has at hand, in any order."""
@@ -116,7 +119,7 @@ class Window:
 
     @cached_property
     def hosts_heard(self) -> frozenset[str]:
-        parts: tuple[Series | Spans | Event, ...] = (*self.series.values(), *self.spans, *self.events)
+        parts: tuple[Part, ...] = (*self.series.values(), *self.spans, *self.events)
         return frozenset(part.host for part in parts)
 
     def get(self, host: str, signal: str) -> Series | None:

@@ -1,0 +1,130 @@
+"""The conditions of a stop. Each function returns the first that fails, or None."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from trainwarden.core.deployment import DeployedSettings
+from trainwarden.core.findings import WARNING_LAPSE_S, Finding
+from trainwarden.core.items import JobState, Message, Pause, RecentStops, StopWarning
+from trainwarden.core.jobs import Job
+from trainwarden.core.policy import PIPELINE_TAG, Policy, is_watched
+from trainwarden.core.text import listed
+from trainwarden.core.times import HOUR, MINUTE, spoken_time
+
+# CloudWatch itself runs minutes behind, so data is allowed to be older than the evaluator's last commit.
+_FRESH_DATA_S = 10 * MINUTE
+_FRESH_COMMIT_S = 5 * MINUTE
+
+
+@dataclass(frozen=True)
+class Reason:
+    name: str
+    explanation: str
+
+
+@dataclass(frozen=True)
+class Situation:
+    """Everything that a decision about one job rests on. The callables cost a call to AWS, and are asked last."""
+
+    now: float
+    settings: DeployedSettings
+    job: Job
+    tags: dict[str, str]
+    policy: Policy
+    state: JobState
+    pause: Pause
+    # The message that carries the case's warning.
+    warning_message: Message | None
+    has_subscriber: Callable[[dict[str, str]], bool]
+    contradiction: Callable[[Finding], Reason | None]
+    recent_stops: Callable[[], RecentStops]
+
+    def finding(self, finding_id: str) -> Finding | None:
+        return next((finding for finding in self.state.findings if finding.id == finding_id), None)
+
+
+def not_applicable(finding: Finding, situation: Situation) -> Reason | None:
+    """Why this finding is no ground for stopping this job."""
+    job, policy, run = situation.job, situation.policy, situation.job.current_run
+    if job.has_ended or job.status == "Stopping":
+        return Reason("job-ended", f"The job is {job.status}.")
+    if run is None or run.start != finding.run_start or run.start <= situation.state.finished_run:
+        return Reason("other-run", "The job has left Training or restarted since.")
+    if not is_watched(situation.tags):
+        return Reason("untagged", "The job is no longer tagged.")
+    if policy.problems:
+        return Reason("bad-tag", "One of its tags is not understood, so its policy is notify.")
+    if not policy.may_stop_for(finding.rule):
+        return Reason("policy", f"Its policy, {policy.name}, does not stop for {finding.rule}.")
+    if PIPELINE_TAG in situation.tags and not policy.stops_pipeline_steps:
+        return Reason("pipeline-step", "It is a step of a pipeline, where a stopped step can pass for a finished one.")
+    if finding.resolved is not None:
+        return Reason("resolved", f"The {finding.rule} finding has cleared.")
+    if finding.parameters != policy.parameters[finding.rule]:
+        return Reason("parameters-changed", f"Its tags have changed the parameters of {finding.rule}.")
+    if finding.severity != "critical":
+        return Reason("not-critical", "Only a critical finding stops a job.")
+    return None
+
+
+def suspended(situation: Situation) -> Reason | None:
+    """Why no stop may be announced or made for now. When that ends, the owner is warned afresh."""
+    if situation.now < situation.policy.snooze_until:
+        return Reason("snoozed", f"It is snoozed until {spoken_time(situation.policy.snooze_until)}.")
+    if situation.pause.is_on:
+        return Reason("paused", "The operator has paused all stops.")
+    if situation.settings.dry_run:
+        return Reason("dry-run", "This deployment is a dry run. Otherwise this would be a warning before a stop.")
+    return None
+
+
+def void(warning: StopWarning, situation: Situation) -> Reason | None:
+    """Why a warning no longer counts."""
+    finding, message = situation.finding(warning.finding), situation.warning_message
+    if finding is None:
+        return Reason("resolved", f"The {warning.rule} finding has cleared.")
+    if reason := not_applicable(finding, situation) or suspended(situation):
+        return reason
+    if max(situation.policy.snooze_until, situation.pause.changed) > warning.issued:
+        return Reason("suspension-ended", "A snooze or a pause began and ended since the warning.")
+    if warning.issued + situation.policy.grace > warning.stop_at:
+        return Reason("grace-changed", "Its tags now ask for a longer grace.")
+    if message is None or (message.accepted is None and situation.now > message.deadline):
+        return Reason("undelivered", "The warning could not be delivered in time.")
+    if situation.now > warning.stop_at + WARNING_LAPSE_S:
+        return Reason("lapsed", "The stop has been held for so long that the warning no longer counts.")
+    return None
+
+
+def is_due(warning: StopWarning, situation: Situation) -> bool:
+    """A warning that was delivered late still gives the whole grace."""
+    accepted = situation.warning_message.accepted if situation.warning_message else None
+    return accepted is not None and situation.now >= max(warning.stop_at, accepted + situation.policy.grace)
+
+
+def doubt(finding: Finding, situation: Situation) -> Reason | None:
+    """Why the evidence is not good enough right now."""
+    state, now = situation.state, situation.now
+    if state.is_behind or now - state.judged_until > _FRESH_DATA_S or now - state.committed > _FRESH_COMMIT_S:
+        return Reason("stale-data", f"The job has been judged only up to {spoken_time(state.judged_until)}.")
+    if state.silent_hosts:
+        return Reason("silent-host", f"No fresh data has come from {listed(state.silent_hosts)}.")
+    if finding.critical_since is None:
+        return Reason("eased", f"The latest data does not show {finding.rule} as critical.")
+    return situation.contradiction(finding)
+
+
+def last_obstacle(finding: Finding, situation: Situation, job_id: str) -> Reason | None:
+    """Why a stop that is due is not made now."""
+    if reason := doubt(finding, situation):
+        return reason
+    if not finding.is_steady(situation.state.judged_until, situation.policy.grace):
+        return Reason("eased", f"The {finding.rule} finding has only just become critical again.")
+    cap = situation.settings.max_stops_per_hour
+    if len(stops_this_hour(situation).keys() - {job_id}) >= cap:
+        return Reason("cap", f"The cap of {cap} stops an hour has been reached.")
+    return None
+
+
+def stops_this_hour(situation: Situation) -> dict[str, float]:
+    return {job: time for job, time in situation.recent_stops().times.items() if situation.now - time < HOUR}

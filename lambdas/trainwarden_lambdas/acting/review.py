@@ -1,0 +1,118 @@
+"""Reads what a decision needs, writes the decision, and carries it out: a stop is recorded, called, then confirmed."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
+
+from botocore.exceptions import ClientError
+
+from trainwarden.core.aws import error_line
+from trainwarden.core.findings import Finding
+from trainwarden.core.items import Case, Enrollment, JobState, Message, Pause, RecentStops
+from trainwarden.core.policy import policy_from_tags
+from trainwarden.core.sagemaker import describe_same_job, is_already_over, read_tags
+from trainwarden.core.table import ConflictError
+from trainwarden_lambdas.acting.conditions import Reason, Situation
+from trainwarden_lambdas.acting.cross_check import contradiction
+from trainwarden_lambdas.acting.outbox import Outbox
+from trainwarden_lambdas.acting.planner import Plan, StopRefusal, plan
+from trainwarden_lambdas.runtime import ATTEMPTS, Failures, Runtime
+
+# SageMaker allows one StopTrainingJob a second, shared with the account's users.
+_STOP_PACE_S = 2.0
+
+
+class Reviewer:
+    def __init__(self, runtime: Runtime, outbox: Outbox, failures: Failures) -> None:
+        self._runtime = runtime
+        self._table = runtime.table
+        self._outbox = outbox
+        self._failures = failures
+
+    def review_all(self, enrollments: Sequence[Enrollment]) -> None:
+        """Most jobs need nothing, and the table alone shows that. SageMaker is asked only about the rest."""
+        keys = [enrollment.job.key for enrollment in enrollments]
+        states = self._table.get_many(JobState, map(JobState.key_of, keys))
+        cases = self._table.get_many(Case, map(Case.key_of, keys))
+        pause = self._pause() if keys else Pause()
+        for key, enrollment in zip(keys, enrollments, strict=True):
+            state, case = states.get(JobState.key_of(key)) or JobState(key), cases.get(Case.key_of(key)) or Case(key)
+            with self._failures.isolated(key.name):
+                is_stopping = case.warning is not None and case.warning.stop_recorded is not None
+                if is_stopping or plan(case, self._situation(enrollment, state, case, pause)):
+                    self._review(enrollment)
+
+    def _review(self, enrollment: Enrollment, refusal: StopRefusal | None = None) -> None:
+        decided = self._decide(enrollment, refusal)
+        if decided is None:
+            return
+        if decided.stops:
+            refusal = self._stop(enrollment)
+        self._outbox.deliver(item for item in decided.others if isinstance(item, Message))
+        if decided.stops:
+            self._review(enrollment, refusal)
+            self._runtime.clock.sleep(_STOP_PACE_S)
+
+    def _decide(self, enrollment: Enrollment, refusal: StopRefusal | None) -> Plan | None:
+        """Plans on what is true at this moment, and writes the plan unless another invocation got there first."""
+        key = enrollment.job.key
+        for _ in range(ATTEMPTS):
+            case = self._table.get(Case, Case.key_of(key)) or Case(key)
+            state = self._table.get(JobState, JobState.key_of(key)) or JobState(key)
+            situation = self._situation(self._as_it_is_now(enrollment), state, case, self._pause())
+            decided = plan(case, situation, refusal)
+            if decided and decided.stops:
+                # Asking CloudWatch took time. The last word belongs to the job's status and tags.
+                decided = plan(case, self._with(situation, self._as_it_is_now(enrollment)), refusal)
+            with suppress(ConflictError):
+                if decided:
+                    self._table.save(decided.case, *decided.others)
+                return decided
+        return None
+
+    def _as_it_is_now(self, enrollment: Enrollment) -> Enrollment:
+        clients, known = self._runtime.clients, enrollment.job
+        tags = read_tags(clients, known.arn)
+        job = describe_same_job(clients, known.key) or replace(known, status="Deleting")
+        return replace(enrollment, job=replace(job, hardware=known.hardware), tags=tags)
+
+    def _stop(self, enrollment: Enrollment) -> StopRefusal | None:
+        try:
+            self._runtime.clients.sagemaker.stop_training_job(TrainingJobName=enrollment.job.name)
+        except ClientError as error:
+            return StopRefusal(is_already_over(error), error_line(error))
+        return None
+
+    def _pause(self) -> Pause:
+        return self._table.get(Pause, Pause.KEY) or Pause()
+
+    def _with(self, situation: Situation, enrollment: Enrollment) -> Situation:
+        policy = policy_from_tags(situation.settings.catalogue, enrollment.tags)
+        return replace(situation, job=enrollment.job, tags=enrollment.tags, policy=policy)
+
+    def _situation(self, enrollment: Enrollment, state: JobState, case: Case, pause: Pause) -> Situation:
+        settings, now = self._runtime.deployment.settings, self._runtime.clock.now()
+        opinions: dict[str, Reason | None] = {}
+
+        def second_opinion(finding: Finding) -> Reason | None:
+            if finding.id not in opinions:
+                rule = settings.catalogue.rules[finding.rule]
+                opinions[finding.id] = contradiction(
+                    self._runtime.clients.cloudwatch, enrollment.job, rule, finding, now
+                )
+            return opinions[finding.id]
+
+        return Situation(
+            now=now,
+            settings=settings,
+            job=enrollment.job,
+            tags=enrollment.tags,
+            policy=policy_from_tags(settings.catalogue, enrollment.tags),
+            state=state,
+            pause=pause,
+            warning_message=self._table.get(Message, (case.key[0], case.warning.message)) if case.warning else None,
+            has_subscriber=self._outbox.has_subscriber,
+            contradiction=second_opinion,
+            recent_stops=cache(lambda: self._table.get(RecentStops, RecentStops.KEY) or RecentStops()),
+        )

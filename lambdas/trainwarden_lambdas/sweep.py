@@ -1,0 +1,116 @@
+"""Reconciles the table with SageMaker, probes silent jobs and relaunches the evaluator: events are best effort."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from trainwarden.core.items import OPEN_JOBS, Case, Enrollment, JobState
+from trainwarden.core.jobs import Job, job_from_description
+from trainwarden.core.metrics import metrics_of, read_points
+from trainwarden.core.policy import is_watched, relevant_tags
+from trainwarden.core.table import ConflictError
+from trainwarden.core.text import listed
+from trainwarden.core.times import DAY, HOUR, MINUTE
+from trainwarden_lambdas.enrollments import is_unchanged, refresh
+from trainwarden_lambdas.launcher import Launcher
+from trainwarden_lambdas.notices import tell_operator
+from trainwarden_lambdas.runtime import Failures, Runtime, runtime
+
+# The user's own jobs share SageMaker's request rates.
+_PACE_S = 0.5
+_REFRESHES_PER_SWEEP = 200
+_PROBED_HOSTS = 8
+_PROBED_S = HOUR
+# Time for act to pass on the last findings of a job that has ended.
+_LINGER_S = 10 * MINUTE
+_GIVE_UP_S = 14 * DAY
+_STALLED_S = 45 * MINUTE
+
+
+def handler(event: dict[str, Any], context: object) -> None:
+    here, failures = runtime(), Failures()
+    enrollments = _reconcile(here, failures)
+    states = here.table.get_many(JobState, (JobState.key_of(each.job.key) for each in enrollments))
+    is_needed, stalled = False, []
+    for enrollment in enrollments:
+        state = states.get(JobState.key_of(enrollment.job.key)) or JobState(enrollment.job.key)
+        # Whoever wins a race for the enrollment has newer facts, and the next sweep sees them.
+        with failures.isolated(enrollment.job.name), suppress(ConflictError):
+            _tend(here, enrollment, state)
+        is_needed |= enrollment.needs_evaluator(state, here.clock.now())
+        if enrollment.has_work(state) and here.clock.now() - max(state.committed, enrollment.changed) > _STALLED_S:
+            stalled.append((state.committed or enrollment.changed, enrollment.job.name))
+    with failures.isolated("evaluator"):
+        if Launcher(here).supervise(is_needed) and stalled:
+            _report_stalled(here, stalled)
+    failures.raise_if_any()
+
+
+def _reconcile(here: Runtime, failures: Failures) -> list[Enrollment]:
+    """Search lags, so it only says which jobs to describe."""
+    known = {enrollment.job.key: enrollment for enrollment in here.table.listed(Enrollment, OPEN_JOBS)}
+    doubtful = {key: True for key, enrollment in known.items() if not enrollment.job.has_ended}
+    with failures.isolated("search"):
+        for job, tags in _jobs_in_progress(here):
+            doubtful[job.key] = not _is_current(known[job.key], job, tags) if job.key in known else is_watched(tags)
+    for key in [key for key, is_doubtful in doubtful.items() if is_doubtful][:_REFRESHES_PER_SWEEP]:
+        with failures.isolated(key.name):
+            if enrollment := refresh(here, key.name):
+                known[enrollment.job.key] = enrollment
+        here.clock.sleep(_PACE_S)
+    return list(known.values())
+
+
+def _is_current(enrollment: Enrollment, found: Job, tags: dict[str, str]) -> bool:
+    # Search returns nearly the whole job, so only what changes during its life is compared.
+    job = replace(enrollment.job, status=found.status, secondary_status=found.secondary_status, runs=found.runs)
+    return is_unchanged(enrollment, job, tags)
+
+
+def _jobs_in_progress(here: Runtime) -> Iterator[tuple[Job, dict[str, str]]]:
+    # Filtering on the tag would miss one spelled in other letter case.
+    in_progress = {"Filters": [{"Name": "TrainingJobStatus", "Operator": "Equals", "Value": "InProgress"}]}
+    search = here.clients.sagemaker.get_paginator("search")
+    for page in search.paginate(Resource="TrainingJob", SearchExpression=in_progress, MaxResults=100):
+        for found in (result["TrainingJob"] for result in page.get("Results", [])):
+            tags = relevant_tags({tag["Key"]: tag.get("Value", "") for tag in found.get("Tags") or []})
+            yield job_from_description(found), tags
+        here.clock.sleep(_PACE_S)
+
+
+def _tend(here: Runtime, enrollment: Enrollment, state: JobState) -> None:
+    now = here.clock.now()
+    if is_watched(enrollment.tags) and not enrollment.job.has_ended:
+        if enrollment.is_parked(state) and _has_spoken(here, enrollment.job, state):
+            enrollment.woken_from, enrollment.changed = state.revision, now
+            here.table.save(enrollment)
+        return
+    if now - max(enrollment.changed, state.committed) < (_GIVE_UP_S if enrollment.has_work(state) else _LINGER_S):
+        return
+    case = here.table.get(Case, Case.key_of(enrollment.job.key))
+    if case is None or case.warning is None:
+        enrollment.is_open = False
+        here.table.save(enrollment)
+
+
+def _has_spoken(here: Runtime, job: Job, state: JobState) -> bool:
+    for probe in state.probes:
+        after = {"StartAfter": probe.after} if probe.after else {}
+        if here.clients.s3.list_objects_v2(Bucket=probe.bucket, Prefix=probe.prefix, MaxKeys=1, **after)["KeyCount"]:
+            return True
+    now = here.clock.now()
+    metrics = metrics_of(replace(job, instance_count=min(job.instance_count, _PROBED_HOSTS)))
+    return any(read_points(here.clients.cloudwatch, metrics, max(state.judged_until, now - _PROBED_S), now).values())
+
+
+def _report_stalled(here: Runtime, stalled: list[tuple[float, str]]) -> None:
+    tell_operator(
+        here,
+        "stalled",
+        min(stalled)[0],
+        "trainwarden cannot read the data of some jobs",
+        f"The evaluator runs, but has made no progress on {listed([name for _, name in sorted(stalled)])}. "
+        "They are not judged and will not be stopped. The evaluator's log, in the group "
+        "/aws/sagemaker/ProcessingJobs, names the error.",
+    )

@@ -1,0 +1,79 @@
+"""One tick over every enrolled job."""
+
+import logging
+from dataclasses import dataclass
+
+from trainwarden.core.events import FINDING_EVENT, put_events
+from trainwarden.core.items import OPEN_JOBS, Enrollment, JobState
+from trainwarden.core.jobs import JobKey
+from trainwarden.core.table import ConflictError
+from trainwarden_rules.evaluator.lease import LeaseLostError
+from trainwarden_rules.evaluator.watcher import Services, Watcher
+
+log = logging.getLogger("trainwarden")
+
+
+@dataclass
+class Tick:
+    has_jobs: bool = False
+    # Some job has more to read already, so the next tick need not wait.
+    is_behind: bool = False
+
+
+class Fleet:
+    def __init__(self, services: Services, epoch: int) -> None:
+        self._services = services
+        self._epoch = epoch
+        self._watchers: dict[JobKey, Watcher] = {}
+
+    def tick(self, now: float) -> Tick:
+        """For each job: read only new data, advance the rules, commit, then announce what changed."""
+        enrollments = {each.job.key: each for each in self._services.table.listed(Enrollment, OPEN_JOBS)}
+        self._watchers = {key: watcher for key, watcher in self._watchers.items() if key in enrollments}
+        polled = (
+            enrollments[key].job
+            for key, watcher in self._watchers.items()
+            if watcher.reads_metrics and enrollments[key].has_work(watcher.state)
+        )
+        self._services.points.prefetch(polled, now)
+        tick = Tick()
+        for key, enrollment in enrollments.items():
+            try:
+                state = self._serve(enrollment, now)
+            except LeaseLostError:
+                raise
+            except Exception as error:
+                # One job's trouble costs no other anything, and its next tick starts from its last commit.
+                log.warning("%s was not advanced", key.name, exc_info=not isinstance(error, ConflictError))
+                self._watchers.pop(key, None)
+                tick.has_jobs = True
+            else:
+                tick.has_jobs |= enrollment.needs_evaluator(state, now) or bool(state.unannounced)
+                tick.is_behind |= state.is_behind and enrollment.has_work(state)
+        return tick
+
+    def _serve(self, enrollment: Enrollment, now: float) -> JobState:
+        key, services = enrollment.job.key, self._services
+        if key not in self._watchers:
+            state = services.table.get(JobState, JobState.key_of(key), with_attachment=True) or JobState(key)
+            # The fence: a successor's commit changes the revision, so ours fails, and this read then finds out why.
+            if state.epoch > self._epoch:
+                raise LeaseLostError(f"epoch {state.epoch} has taken over {key.name}")
+            self._watchers[key] = Watcher(services, state)
+        watcher = self._watchers[key]
+        if enrollment.has_work(watcher.state):
+            watcher.tick(enrollment, self._epoch, now)
+        if watcher.state.unannounced:
+            self._announce(enrollment, watcher.state)
+        return watcher.state
+
+    def _announce(self, enrollment: Enrollment, state: JobState) -> None:
+        services = self._services
+        for detail in state.unannounced:
+            log.info("%s: %s %s", state.job.name, detail["finding"]["id"], detail["change"])
+        state.unannounced = put_events(
+            services.clients.events, services.deployment.bus, FINDING_EVENT, state.unannounced
+        )
+        # While the job has work, its next commit records this.
+        if not enrollment.has_work(state):
+            services.table.save(state)

@@ -1,0 +1,107 @@
+"""The Processing job's entry point: a thin loop around the tick."""
+
+import argparse
+import logging
+import signal
+import sys
+from contextlib import suppress
+from pathlib import Path
+from types import FrameType
+
+from trainwarden.core.aws import Clients, error_line
+from trainwarden.core.clock import Clock, clock_from_environment
+from trainwarden.core.deployment import EVALUATOR_RUNTIME_S, Deployment
+from trainwarden.core.table import Table
+from trainwarden.core.times import MINUTE
+from trainwarden.data.live.metric_source import PointReader
+from trainwarden_rules.evaluator.fleet import Fleet, Tick
+from trainwarden_rules.evaluator.lease import HeldLease, LeaseLostError
+from trainwarden_rules.evaluator.watcher import Services
+from trainwarden_rules.registry import builtin_rules
+
+_TICK_S = MINUTE
+_IDLE_EXIT_S = 15 * MINUTE
+_RUNTIME_MARGIN_S = 60 * MINUTE
+# Without the table nothing can be done. After `cdk destroy` this is what ends the billing.
+_FAILING_EXIT_S = 15 * MINUTE
+
+log = logging.getLogger("trainwarden")
+
+
+class _Signalled(BaseException):
+    """Raised wherever the signal finds the process. That is safe, because every commit is one write."""
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description="Evaluates the rules for every enrolled training job.")
+    parser.add_argument("--epoch", type=int, required=True, help="the lease that was claimed for this evaluator")
+    parser.add_argument("--deployed", required=True, help="the digest of the deployment that launched it")
+    parser.add_argument("--exit-message", type=Path, required=True, help="where to write why it ended")
+    arguments = parser.parse_args()
+    logging.basicConfig(stream=sys.stdout, format="%(levelname)s %(message)s")
+    log.setLevel(logging.INFO)
+    try:
+        status, reason = 0, _serve(arguments.epoch, arguments.deployed, clock_from_environment())
+    except Exception as error:
+        log.exception("the evaluator failed")
+        status, reason = 1, f"Failed: {error_line(error)}"
+    log.info("%s", reason)
+    with suppress(OSError):
+        arguments.exit_message.write_bytes(reason.encode()[:1000])
+    return status
+
+
+def _serve(epoch: int, deployed: str, clock: Clock) -> str:
+    deployment, clients = Deployment.from_environment(), Clients()
+    table = Table(clients.dynamodb, deployment.table, clock)
+    lease = HeldLease(table, epoch, clock.now())
+    fleet = Fleet(Services(deployment, clients, table, PointReader(clients.cloudwatch), builtin_rules()), epoch)
+    try:
+        try:
+            # SageMaker stops a Processing job with SIGINT.
+            _on_signals(_raise_signalled)
+            # PutEvents to a bus that does not exist would report success.
+            clients.events.describe_event_bus(Name=deployment.bus)
+            reason = _loop(fleet, lease, deployed, clock)
+            _on_signals(signal.SIG_IGN)
+        except _Signalled:
+            reason = "Stopped on request."
+        lease.release()
+    except LeaseLostError as error:
+        return f"Replaced: {error}."
+    return reason
+
+
+def _loop(fleet: Fleet, lease: HeldLease, deployed: str, clock: Clock) -> str:
+    started = last_busy = last_good = clock.now()
+    failed_ticks = 0
+    while (now := clock.now()) - started < EVALUATOR_RUNTIME_S - _RUNTIME_MARGIN_S:
+        try:
+            if lease.renew(now).wanted != deployed:
+                return "Handing over: a deploy has changed the code or the settings."
+            tick, last_good, failed_ticks = fleet.tick(now), now, 0
+        except LeaseLostError:
+            raise
+        except Exception:
+            failed_ticks += 1
+            if failed_ticks > 1 and now - last_good >= _FAILING_EXIT_S:
+                raise
+            log.exception("the tick failed")
+            tick = Tick(has_jobs=True)
+        if tick.has_jobs:
+            last_busy = now
+        elif now - last_busy >= _IDLE_EXIT_S:
+            return f"Nothing to watch for {_IDLE_EXIT_S / MINUTE:.0f} minutes."
+        if not tick.is_behind:
+            clock.sleep(max((now // _TICK_S + 1) * _TICK_S - clock.now(), 0.0))
+    return "Handing over before the runtime limit."
+
+
+def _raise_signalled(number: int, frame: FrameType | None) -> None:
+    _on_signals(signal.SIG_IGN)
+    raise _Signalled
+
+
+def _on_signals(handler: "signal._HANDLER") -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, handler)

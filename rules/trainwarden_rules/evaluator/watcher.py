@@ -1,0 +1,150 @@
+"""Watches one job: reads its new data, advances its rules, and commits both in one conditional write."""
+
+import json
+import re
+import zlib
+from dataclasses import dataclass, replace
+from typing import Any
+
+from trainwarden.core.aws import Clients
+from trainwarden.core.deployment import Deployment
+from trainwarden.core.events import finding_detail
+from trainwarden.core.items import Enrollment, JobState, Probe
+from trainwarden.core.jobs import Job, Run
+from trainwarden.core.policy import Policy, policy_from_tags
+from trainwarden.core.sagemaker import describe_same_job
+from trainwarden.core.table import LaterFormatError, Table
+from trainwarden.core.times import DAY
+from trainwarden.data.live.feed import Feed, Origins
+from trainwarden.data.live.metric_source import PointReader
+from trainwarden.data.notes import Notes
+from trainwarden.data.stores import S3Store, split_s3_uri
+from trainwarden.data.windows import WINDOW_S
+from trainwarden_rules.builtin.no_data import NoData
+from trainwarden_rules.engine import Changes, Engine
+from trainwarden_rules.registry import Rules
+
+CHECKPOINT_VERSION = 1
+
+# An item holds 400 KB at most, so the oldest findings that are over give way.
+_MOST_FINDINGS = 30
+_MOST_UNANNOUNCED = 20
+# CloudWatch keeps one-minute points for 15 days.
+_LONGEST_BACKFILL_S = 14 * DAY
+_OWN_PREFIX = re.compile(r"traces/[A-Za-z0-9_-]{16,128}/[A-Za-z0-9-]+/")
+
+
+@dataclass(frozen=True)
+class Services:
+    deployment: Deployment
+    clients: Clients
+    table: Table
+    points: PointReader
+    rules: Rules
+
+
+class Watcher:
+    """After any exception its memory is ahead of the table: discard it, and make another from what was committed."""
+
+    def __init__(self, services: Services, state: JobState) -> None:
+        self.state = state
+        self._services = services
+        self._saved: dict[str, Any] = json.loads(zlib.decompress(state.attachment)) if state.attachment else {}
+        if self._saved.get("version", CHECKPOINT_VERSION) > CHECKPOINT_VERSION:
+            raise LaterFormatError(f"the checkpoint of {state.job.name} has version {self._saved['version']}")
+        self._notes = Notes(self._saved.get("notes"))
+        self._open: tuple[Feed, Engine] | None = None
+        self._facts: object = None
+
+    @property
+    def reads_metrics(self) -> bool:
+        return self._open is not None and self._open[0].reads_metrics
+
+    def tick(self, enrollment: Enrollment, epoch: int, now: float) -> None:
+        job, state = enrollment.job, self.state
+        policy = policy_from_tags(self._services.deployment.settings.catalogue, enrollment.tags)
+        run = next(run for run in job.runs if run.start > state.finished_run)
+        feed, engine = self._resume(job, run, policy, now)
+        feed.run, engine.policy = run if feed.run.end is None else feed.run, policy
+        before = (state.judged_until, state.is_behind)
+        for window in feed.advance(now, lambda: self._confirm(job, feed)):
+            self._record(engine.step(window))
+            state.silent_hosts = [host for host in window.job.hosts if host not in window.hosts_heard]
+
+        timeout = policy.parameters[NoData.name]["for"]
+        is_silent = feed.closed - feed.last_heard >= max(timeout, WINDOW_S) and not feed.has_unjudged_data(now)
+        parks = is_silent and not feed.is_behind and feed.run.end is None
+        more_runs = feed.is_finished and run.start < job.runs[-1].start
+        state.judged_until, state.is_behind = feed.closed, feed.is_behind or more_runs
+        if parks or state.is_parked or feed.is_finished or before != (state.judged_until, state.is_behind):
+            state.is_parked = parks
+            self._commit(feed, engine, epoch, now)
+
+    def _resume(self, job: Job, run: Run, policy: Policy, now: float) -> tuple[Feed, Engine]:
+        if self._open and self._open[0].run.start == run.start and self._facts == job.facts:
+            return self._open
+        feed = Feed(job, run, self._origins(job), self._notes)
+        saved = self._saved if self.state.run_start == run.start else {}
+        if saved.get("feed"):
+            feed.restore(saved["feed"])
+        elif now - run.start > _LONGEST_BACKFILL_S:
+            feed.closed = feed.last_heard = (now - _LONGEST_BACKFILL_S) // WINDOW_S * WINDOW_S
+        self.state.run_start = run.start
+        self._open, self._facts = (
+            (feed, Engine(self._services.rules, policy, run.start, saved.get("engine"))),
+            job.facts,
+        )
+        return self._open
+
+    def _origins(self, job: Job) -> Origins:
+        """Traces are read only from a prefix that the job's own request names, and that the deployment may read."""
+        services, chunks, debugger = self._services, None, None
+        if job.traces_uri:
+            bucket, prefix = split_s3_uri(job.traces_uri)
+            if bucket == services.deployment.bucket and _OWN_PREFIX.fullmatch(prefix):
+                chunks = S3Store(services.clients.s3, job.traces_uri)
+            else:
+                self._notes.say("traces", "not read: the job names no random prefix under traces/ in this bucket")
+        if job.debugger_uri and split_s3_uri(job.debugger_uri)[0] in services.deployment.settings.debugger_buckets:
+            debugger = S3Store(services.clients.s3, job.debugger_uri)
+        elif job.debugger_uri and chunks is None:
+            self._notes.say("Debugger's output", "not read: its bucket is not among the setting debugger_buckets")
+        return Origins(services.points, chunks, debugger)
+
+    def _confirm(self, job: Job, feed: Feed) -> Run:
+        """The event that ended the run may be lost, so SageMaker is asked before any silence counts."""
+        if feed.run.end is not None:
+            return feed.run
+        current = describe_same_job(self._services.clients, job.key)
+        runs = (run for run in (current.runs if current else ()) if run.start == feed.run.start)
+        return next(runs, replace(feed.run, end=feed.closed))
+
+    def _record(self, changes: Changes) -> None:
+        state = self.state
+        for change, finding in changes:
+            state.findings = [other for other in state.findings if other.id != finding.id] + [finding]
+            state.unannounced = [*state.unannounced, finding_detail(state.job, change, finding)][-_MOST_UNANNOUNCED:]
+
+    def _commit(self, feed: Feed, engine: Engine, epoch: int, now: float) -> None:
+        state = self.state
+        self._saved = {"version": CHECKPOINT_VERSION, "notes": self._notes.save()}
+        if feed.is_finished:
+            state.finished_run = feed.run.start
+        else:
+            self._saved |= {"feed": feed.save(), "engine": engine.save()}
+        firing = {finding.id: replace(finding) for finding in engine.firing}
+        over = [finding for finding in state.findings if finding.id not in firing]
+        state.findings = sorted([*over[-_MOST_FINDINGS:], *firing.values()], key=lambda f: (f.fired, f.rule))
+        state.not_judged, state.warnings = engine.not_judged, self._notes.lines()
+        state.probes = _probes(feed) if state.is_parked else []
+        state.epoch, state.committed = epoch, now
+        state.attachment = zlib.compress(json.dumps(self._saved, separators=(",", ":")).encode())
+        self._services.table.save(state)
+
+
+def _probes(feed: Feed) -> list[Probe]:
+    if feed.traces is None or not feed.traces_are_readable or not isinstance(store := feed.traces.store, S3Store):
+        return []
+    return [
+        Probe(store.bucket, store.prefix + folder, key and store.prefix + key) for folder, key in feed.traces.probes()
+    ]

@@ -1,0 +1,123 @@
+"""Reads a run's CloudWatch metrics incrementally, and turns their sums into means."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from trainwarden.core import signals
+from trainwarden.core.aws import AWS_ERRORS
+from trainwarden.core.jobs import Job
+from trainwarden.core.metrics import Metric, MetricsUnavailableError, Points, devices_summed, metrics_of, read_points
+from trainwarden.core.times import DAY, MINUTE
+from trainwarden.data.model import WHOLE_HOST, Series
+from trainwarden.data.notes import Notes
+from trainwarden.data.windows import micros
+
+# How long after a window's end its points are waited for. CloudWatch promises no figure.
+LATENESS_S = 10 * MINUTE
+# Closed periods are read again this many times over, to count points that came even later.
+_REREAD_PERIODS = 5
+# A period that has only just ended may still be an average of part of its samples.
+_SETTLE_S = MINUTE
+_PREFETCH_S = 20 * MINUTE
+
+
+def period_kept(age_s: float) -> int:
+    """The finest period at which CloudWatch still has data of this age, with a margin."""
+    return 60 if age_s < 14.9 * DAY else 300 if age_s < 62.9 * DAY else 3600
+
+
+def main_signal(job: Job) -> str:
+    """The signal without which a host has not been heard."""
+    return next(s for s in (signals.GPU_UTIL, signals.CPU_UTIL, signals.MEMORY_PCT) if devices_summed(job, s))
+
+
+class PointReader:
+    """Lets the jobs of one tick share calls: one takes 500 metrics."""
+
+    def __init__(self, cloudwatch: Any) -> None:
+        self._cloudwatch = cloudwatch
+        self._recent: Points = {}
+        self._recent_span = (0.0, 0.0)
+
+    def prefetch(self, jobs: Iterable[Job], now: float) -> None:
+        self._recent, self._recent_span = {}, (now // 60 * 60 - _PREFETCH_S, now)
+        # On failure each job asks for itself, and only those that fail again wait.
+        with suppress(*AWS_ERRORS, MetricsUnavailableError):
+            metrics = [metric for job in jobs for metric in metrics_of(job)]
+            self._recent = read_points(self._cloudwatch, metrics, *self._recent_span)
+
+    def read(self, metrics: list[Metric], start: float, end: float, period: int) -> Points:
+        first, last = self._recent_span
+        if period == 60 and first <= start and end <= last and all(metric in self._recent for metric in metrics):
+            return {metric: self._recent[metric] for metric in metrics}
+        return read_points(self._cloudwatch, metrics, start, end, period)
+
+
+class MetricSource:
+    def __init__(self, reader: PointReader, job: Job, notes: Notes, period: int) -> None:
+        self._reader = reader
+        self._job = job
+        self._notes = notes
+        self._period = period
+        self._metrics: dict[str, list[Metric]] = {host: [] for host in job.hosts}
+        for metric in metrics_of(job):
+            self._metrics[metric.host].append(metric)
+        self._points: Points = {}
+        # How many points each lately closed period had when it closed.
+        self._counts: dict[int, int] = {}
+
+    def poll(self, closed: float, horizon: float) -> None:
+        start = self._slot(closed) - _REREAD_PERIODS * self._period
+        metrics = [metric for metrics in self._metrics.values() for metric in metrics]
+        self._points = self._reader.read(metrics, start, horizon, self._period)
+        self._counts = {slot: count for slot, count in self._counts.items() if slot >= start}
+        for slot, before in self._counts.items():
+            if (late := self._count(slot) - before) > 0:
+                self._notes.count("CloudWatch", "point", "came too late to be judged", count=late)
+                self._counts[slot] += late
+
+    def has_arrived(self, host: str, start: float, now: float) -> bool:
+        """Whether the host's main metric is there, and every other that it has been sending."""
+        slot = self._slot(start)
+        before = range(slot - _REREAD_PERIODS * self._period, slot, self._period)
+        main = main_signal(self._job)
+        return now >= slot + self._period + _SETTLE_S and all(
+            slot in self._points[metric]
+            or (metric.signal != main and not any(t in self._points[metric] for t in before))
+            for metric in self._metrics[host]
+        )
+
+    def has_points_from(self, start: float) -> bool:
+        return any(slot >= self._slot(start) for points in self._points.values() for slot in points)
+
+    def series(self, host: str, start: float) -> list[Series]:
+        """The host's points for the window that begins at `start`, stamped with that time."""
+        found = []
+        for metric in self._metrics[host]:
+            total = self._points[metric].get(self._slot(start))
+            if total is not None and total >= 0:
+                devices = devices_summed(self._job, metric.signal)
+                times, mean = np.array([micros(start)]), np.array([[min(total / devices, 100.0)]])
+                name = "0" if devices == 1 and metric.signal.startswith("gpu.") else WHOLE_HOST
+                found.append(Series(host, metric.signal, (name,), times, mean, pooled=devices))
+        return found
+
+    def close(self, start: float) -> None:
+        self._counts[self._slot(start)] = self._count(self._slot(start))
+
+    def save(self, closed: float) -> Any:
+        return [
+            [slot, count] for slot, count in self._counts.items() if slot >= closed - _REREAD_PERIODS * self._period
+        ]
+
+    def restore(self, saved: Any) -> None:
+        self._counts = dict(saved)
+
+    def _slot(self, time: float) -> int:
+        return int(time // self._period) * self._period
+
+    def _count(self, slot: int) -> int:
+        return sum(slot in points for points in self._points.values())

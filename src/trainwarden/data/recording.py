@@ -1,0 +1,136 @@
+"""A run read from files, in any order and of any length, and played back as windows in time order."""
+
+import difflib
+import math
+import pickle
+import tempfile
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import IO
+
+import numpy as np
+
+from trainwarden.core.errors import InputError
+from trainwarden.core.jobs import JobFacts, Run
+from trainwarden.core.limits import MAX_HOSTS
+from trainwarden.core.text import counted, natural
+from trainwarden.core.times import DAY, HOUR
+from trainwarden.data.model import MICROS, Batch, Event, Part, Series, Window
+from trainwarden.data.notes import Notes
+from trainwarden.data.windows import WINDOW_S, WindowBuffer, assemble, parts_of, split, window_end
+
+_IN_MEMORY_BYTES = 32 * 1024 * 1024
+_BUCKET_S = 600
+_LONGEST_WINDOW_S = 600
+# Longer than any rule's `for`, so further empty windows would change nothing.
+_LONGEST_HOLE_S = DAY + HOUR
+
+
+@dataclass
+class _Host:
+    is_file_name: bool
+    first_us: int = 2**62
+    last_us: int = 0
+    gpus: set[str] = field(default_factory=set)
+
+
+def spool() -> IO[bytes]:
+    """Scratch space for a Recording: memory at first, then a temporary file that nothing else can open."""
+    return tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES)
+
+
+class Recording:
+    def __init__(self, name: str, scratch: IO[bytes], notes: Notes) -> None:
+        self._name = name
+        self._scratch = scratch
+        self._notes = notes
+        self._offsets: dict[int, list[int]] = defaultdict(list)
+        self._hosts: dict[str, _Host] = {}
+        # How often each whole number of seconds lay between two sweeps.
+        self._intervals: Counter[int] = Counter()
+
+    def add(self, batch: Batch) -> None:
+        buckets: dict[int, list[Part]] = defaultdict(list)
+        for part in parts_of(batch):
+            for number, piece in split(part, _BUCKET_S):
+                buckets[number].append(piece)
+            self._observe(part, batch.host_is_file_name)
+        for number, pieces in buckets.items():
+            self._offsets[number].append(self._scratch.tell())
+            # Only our own arrays, to our own scratch file: no byte of the input is ever unpickled.
+            pickle.dump(pieces, self._scratch, pickle.HIGHEST_PROTOCOL)
+
+    @property
+    def run(self) -> Run:
+        """From the first sample to just after the last, in whole milliseconds as SageMaker's times are."""
+        if not self._hosts:
+            raise InputError(f"{self._name}: holds no samples")
+        first = min(host.first_us for host in self._hosts.values())
+        last = max(host.last_us for host in self._hosts.values())
+        return Run(first // 1000 / 1000, (last // 1000 + 1) / 1000)
+
+    def windows(self) -> Iterator[Window]:
+        run, names, length_s = self.run, self._host_names(), self._window_s()
+        job = self._facts(names)
+        buffer, unread = WindowBuffer(length_s), sorted(self._offsets, reverse=True)
+        start = last_heard = run.start
+        while run.end is not None and start < run.end:
+            end = min(window_end(start, length_s), run.end)
+            while unread and unread[-1] * _BUCKET_S < end:
+                for part in self._load(unread.pop()):
+                    buffer.add(replace(part, host=names[part.host]))
+            window = assemble(buffer.peek(start), start, end, job)
+            buffer.drop(start)
+            yield window
+            start, last_heard = end, end if window.hosts_heard else last_heard
+            if start - last_heard > _LONGEST_HOLE_S and unread and buffer.earliest() is None:
+                start = max(start, float(unread[-1] * _BUCKET_S // length_s * length_s))
+
+    def _observe(self, part: Part, is_file_name: bool) -> None:
+        times = np.array([part.time]) if isinstance(part, Event) else part.times
+        if not len(times):
+            return
+        host = self._hosts.setdefault(part.host, _Host(is_file_name))
+        host.first_us, host.last_us = min(host.first_us, int(times.min())), max(host.last_us, int(times.max()))
+        if isinstance(part, Series):
+            if part.signal.startswith("gpu."):
+                host.gpus.update(part.devices)
+            seconds, counts = np.unique(np.diff(np.unique(times)) // MICROS, return_counts=True)
+            self._intervals.update(dict(zip(seconds.tolist(), counts.tolist(), strict=True)))
+
+    def _load(self, bucket: int) -> Iterator[Part]:
+        for offset in self._offsets[bucket]:
+            self._scratch.seek(offset)
+            yield from pickle.load(self._scratch)
+
+    def _window_s(self) -> int:
+        """Windows grow for a slow logger, or most would be empty and count for nothing."""
+        remaining, median = self._intervals.total() / 2, 0
+        for median in sorted(self._intervals):
+            remaining -= self._intervals[median]
+            if remaining <= 0:
+                break
+        return min(max(math.ceil(median * 0.95 / WINDOW_S), 1) * WINDOW_S, _LONGEST_WINDOW_S)
+
+    def _host_names(self) -> dict[str, str]:
+        """Logs that name no host are of one host if they follow each other, and of several if they overlap."""
+        names = {name: name for name in self._hosts}
+        ends: dict[str, int] = {}
+        files = sorted((host.first_us, name) for name, host in self._hosts.items() if host.is_file_name)
+        for first_us, name in files:
+            free = [host for host, end in ends.items() if end <= first_us]
+            names[name] = next(iter(difflib.get_close_matches(name, free, n=1, cutoff=0.0)), name)
+            ends[names[name]] = self._hosts[name].last_us
+        if len(files) > 1:
+            remark = f"{len(files)} logs name no host; by their overlap in time they are read as {counted(len(ends), 'host')}"
+            self._notes.say(self._name, remark)
+        if len(set(names.values())) > MAX_HOSTS:
+            raise InputError(f"{self._name}: over the limit of {MAX_HOSTS} hosts a job")
+        return names
+
+    def _facts(self, names: dict[str, str]) -> JobFacts:
+        gpus: dict[str, set[str]] = defaultdict(set)
+        for name, host in self._hosts.items():
+            gpus[names[name]] |= host.gpus
+        return JobFacts(self._name, {name: len(gpus[name]) for name in sorted(gpus, key=natural)})
