@@ -8,7 +8,7 @@ from botocore.exceptions import ClientError
 
 from tests.local.helpers import refused
 from tests.local.probe_stack import allow, probe_assembly
-from trainwarden_infra.local import AwsError, LocalCloud, LocalCloudError
+from trainwarden_infra.local import AwsError, LocalCloud, LocalCloudError, isolation
 from trainwarden_infra.local.iam import UnsupportedPolicyError
 from trainwarden_infra.local.server import HttpReply, LoopbackServer
 
@@ -41,6 +41,9 @@ def test_a_developers_profile_endpoints_and_proxy_are_never_used(monkeypatch, tm
         monkeypatch.setenv(name, value)
     for name in ("no_proxy", "NO_PROXY"):
         monkeypatch.delenv(name, raising=False)
+
+    isolation.session.cache_clear()
+    isolation.boto3_session.cache_clear()
 
     script = "import boto3; boto3.client('s3').create_bucket(Bucket='from-child')"
     with LocalCloud(probe_assembly(tmp_path)) as cloud:

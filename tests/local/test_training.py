@@ -91,7 +91,7 @@ def test_descriptions_have_the_fields_of_a_real_job_at_each_stage(cloud, sagemak
 @needs_real_data
 def test_events_have_the_fields_of_the_samples(cloud, sagemaker):
     training = json.loads((DATA / "aws/events/training-built-training-tagged.json").read_text())
-    request = {name: training["detail"][name] for name in ("AlgorithmSpecification", "ResourceConfig")}
+    request = {"AlgorithmSpecification": training["detail"]["AlgorithmSpecification"], "ResourceConfig": PREFERENCES}
     cloud.start_job("job", tags=training["detail"]["Tags"], **request)
     cloud.run(120)
     assert fields(cloud.events[-1]) == fields(training)

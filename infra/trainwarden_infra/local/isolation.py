@@ -42,7 +42,7 @@ def session() -> Any:
 
 
 @functools.cache
-def _boto3_session() -> Any:
+def boto3_session() -> Any:
     return boto3.Session(botocore_session=session())
 
 
@@ -64,7 +64,7 @@ class Connections:
     def client(self, service: str, caller: str = ADMIN) -> Any:
         with _SESSION_LOCK:
             if (service, caller) not in self._clients:
-                client = _boto3_session().client(
+                client = boto3_session().client(
                     service,
                     region_name=REGION,
                     endpoint_url=self.endpoint,

@@ -81,7 +81,7 @@ def _passes(record: Json, condition: Json) -> bool:
     value = _property(record, condition["Name"])
     comparison = condition.get("Operator", "Equals")
     if comparison in ("Exists", "NotExists"):
-        return (value is not None) == (comparison == "Exists")
+        return (value is not None) is (comparison == "Exists")
     if "Value" not in condition:
         raise AwsError("ValidationException", f"A value is required for the operator {comparison}")
     wanted = condition["Value"]
