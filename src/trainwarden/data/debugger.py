@@ -14,7 +14,7 @@ from trainwarden.core import signals
 from trainwarden.core.errors import InputError
 from trainwarden.core.limits import MAX_DEVICES, MAX_HOSTS
 from trainwarden.core.text import printable
-from trainwarden.data.decoding import LOST, Block, Content
+from trainwarden.data.decoding import LOST, MAX_LINE_BYTES, Block, Content
 from trainwarden.data.model import EARLIEST_US, LATEST_US, MICROS, WHOLE_HOST, Batch, Series, Values
 from trainwarden.data.notes import Notes
 from trainwarden.data.readings import Integers, blank_impossible, grid
@@ -22,6 +22,8 @@ from trainwarden.data.readings import Integers, blank_impossible, grid
 # Records wait until there are this many, so a minute's file is grouped as a whole, in whatever order it is.
 BATCH_RECORDS = 150_000
 _BATCH_CELLS = 500_000
+# pyarrow shares a block among its threads in parts of this size, which must hold the longest line.
+_THREAD_BYTES = 4 * MAX_LINE_BYTES
 # Half of Debugger's shortest interval.
 _SWEEP_GAP_US = 50_000
 
@@ -90,7 +92,7 @@ def _parse_at_once(block: Block) -> _Parsed | None:
     try:
         table = pyarrow.json.read_json(
             pyarrow.BufferReader(block.data),
-            pyarrow.json.ReadOptions(use_threads=False, block_size=len(block.data) + 1),
+            pyarrow.json.ReadOptions(block_size=_THREAD_BYTES),
             pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore"),
         )
         columns = {name: table[name].combine_chunks() for name in schema.names}

@@ -4,6 +4,7 @@ import codecs
 import re
 import zlib
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
@@ -17,9 +18,9 @@ from trainwarden.data.notes import Notes
 BLOCK_BYTES = 1024 * 1024
 HEAD_BYTES = 64 * 1024
 MAX_LINE_BYTES = 64 * 1024
-# The dullest real log, the table of an idle host, packs about 150 to 1. Deflate's best is 1,030 to 1.
+# The dullest log, the table of an idle host, packs under 200 to 1. Deflate's best is 1,030 to 1.
 MAX_EXPANSION = 500
-_BOMB_BYTES = 8 * 1024 * 1024
+_BOMB_BYTES = 2 * 1024 * 1024
 
 # Stands for bytes that are lost: a run of NULs left by a crash, or a whole overlong line.
 LOST = b"\0"
@@ -89,7 +90,7 @@ class Content:
         if self._skipped:
             notes.count(self.name, "damaged line", "skipped", self.first_damage, self._skipped)
         if self.broken:
-            notes.say(self.name, f"{self.broken}; what came before was read")
+            notes.say(self.name, f"{self.broken}; what could be unpacked was read")
 
     def read(self, limit: int) -> bytes:
         return _peek(self._pieces, limit)[0]
@@ -129,7 +130,7 @@ class Content:
     def _unpacked(self, pieces: Iterator[bytes]) -> Iterator[bytes]:
         """Unlike the gzip module, this hands over all that precedes the damage, and counts the bytes used."""
         unpacker = zlib.decompressobj(wbits=31)
-        # Small steps, because zlib drops the output of the step in which it meets damage.
+        # Small steps bound what one of them can unpack to.
         steps = (piece[at : at + 4096] for piece in pieces for at in range(0, len(piece), 4096))
         ready = bytearray()
         try:
@@ -138,6 +139,7 @@ class Content:
                 while step := step.lstrip(b"\0") if unpacker.eof else step:
                     if unpacker.eof:
                         unpacker = zlib.decompressobj(wbits=31)
+                    before = unpacker.copy()
                     ready += unpacker.decompress(step)
                     step = unpacker.unused_data
                 if len(ready) >= BLOCK_BYTES:
@@ -147,6 +149,10 @@ class Content:
                 self.broken = "the gzip data is cut short"
         except zlib.error:
             self.broken = "the gzip data is damaged"
+            # zlib drops the output of the call that meets the damage, so that step is taken again, byte by byte.
+            with suppress(zlib.error):
+                for at in range(len(step)):
+                    ready += before.decompress(step[at : at + 1])
         yield bytes(ready)
 
     def _utf8(self) -> Iterator[bytes]:

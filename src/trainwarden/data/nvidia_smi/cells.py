@@ -1,6 +1,7 @@
 """Turns rows of text cells, from CSV or from the table, into batches. It works on many rows at once, by column."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import groupby
 from operator import itemgetter
 
@@ -91,12 +92,14 @@ class _Reader:
             read[~sound] = np.nan
             blank_impossible(read, column.meaning, lines, self._content.name, self._notes)
         rows = Rows(tuple(column.meaning for column in readings), lines, when, np.column_stack(values), indexes)
+        # Where only position names the GPU, a row with a damaged reading must still hold its place.
+        kept = sound if naming else when != times.UNREADABLE
         for host in dict.fromkeys(hosts[sound].tolist()):
-            chosen = np.flatnonzero(sound & (hosts == host))
+            chosen = np.flatnonzero(kept & (hosts == host))
             sweeps, own = self._sweeps(host), rows.take(chosen)
             if identities:
                 numbered = sweeps.identities.number([identities[row] for row in chosen], own.times)
-                own = Rows(own.signals, own.lines, own.times, own.values, numbered)
+                own = replace(own, gpus=numbered)
             yield from _batch(host, sweeps.add(own))
 
     def finish(self) -> Iterator[Batch]:

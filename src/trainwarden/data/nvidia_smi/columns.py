@@ -4,6 +4,7 @@ import difflib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from trainwarden.core import signals
 from trainwarden.core.errors import InputError
@@ -91,23 +92,23 @@ class Layout:
     def find(self, *meanings: str) -> list[Column]:
         return [column for column in self.columns if column.meaning in meanings]
 
-    @property
+    @cached_property
     def times(self) -> list[Column]:
         """The columns that, joined, give a row's time."""
         return self.find(TIMESTAMP)[:1] or self.find(DATE)[:1] + self.find(TIME)[:1]
 
-    @property
+    @cached_property
     def readings(self) -> list[Column]:
         """The first column of each signal."""
         return [found[0] for signal in FACTORS if (found := self.find(signal))]
 
-    @property
+    @cached_property
     def not_understood(self) -> list[str]:
         """The names of columns that go unread although their author may count on them."""
         spare = [column for column in self.find(*FACTORS) if column not in self.readings and not column.is_query_name]
         return [column.name for column in self.find("") + spare if column.name]
 
-    @property
+    @cached_property
     def known(self) -> int:
         return len(self.columns) - len(self.find(""))
 

@@ -148,8 +148,8 @@ class _Splitter:
             self._widest_end = 0
             if self._columns and not self._previous:
                 self._notes.say(name, "it has a header, which was used instead of --columns")
-            if unread := layout.not_understood:
-                self._notes.say(name, f"columns not understood, and not read: {listed(unread)}")
+            if layout.readings and layout.not_understood:
+                self._notes.say(name, f"columns not understood, and not read: {listed(layout.not_understood)}")
             self._layout, self._has_time = layout, bool(layout.times)
         # --query-compute-apps gives a row per process, not per GPU.
         if not layout.readings or ("pid" in layout.not_understood and not layout.find(GPU_UTIL)):
@@ -180,7 +180,8 @@ class _Splitter:
             why = f"the header in line {self._header_line} names no reading of a GPU, such as utilization.gpu"
         else:
             why = "it comes before the header"
-        if is_time(line):
+        torn_after_its_time = self._has_time and self._previous and line[:5] == self._previous[0][:5]
+        if is_time(line) and not torn_after_its_time:
             self._date = line
         elif not line.lstrip('" ').startswith("#") and (self._separator or _separator_of_row(line)):
             self._content.skip(number, why)

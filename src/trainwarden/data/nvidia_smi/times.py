@@ -78,9 +78,16 @@ class TimeReader:
 
 def _split(cell: str) -> tuple[str, int, str] | None:
     """A time's date as written, the microseconds since that day began, and the name of a zone that was not applied."""
+    # nvidia-smi's own spelling: the rows of one second share all but their milliseconds.
+    in_millis = len(cell) <= _LONGEST and cell[-7:-6] == ":" and cell[-4] == "." and cell[-3:].isdecimal()
+    if in_millis and (second := _split_text(cell[:-4].strip())):
+        return second[0], second[1] + int(cell[-3:]) * 1000, second[2]
     text = " ".join(cell.split()).strip("'[]")
-    if len(text) > _LONGEST:
-        return None
+    return _split_text(text) if len(text) <= _LONGEST else None
+
+
+@lru_cache(maxsize=64)
+def _split_text(text: str) -> tuple[str, int, str] | None:
     if ":" not in text:
         if epoch := _epoch(text):
             return "", epoch, ""
