@@ -1,4 +1,6 @@
+import contextlib
 import json
+import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -8,7 +10,7 @@ from botocore.exceptions import ClientError
 
 from tests.local.helpers import refused
 from tests.local.probe_stack import allow, probe_assembly
-from trainwarden_infra.local import AwsError, LocalCloud, LocalCloudError, isolation
+from trainwarden_infra.local import AwsError, LocalCloud, LocalCloudError
 from trainwarden_infra.local.iam import UnsupportedPolicyError
 from trainwarden_infra.local.server import HttpReply, LoopbackServer
 
@@ -31,30 +33,40 @@ def test_each_cloud_begins_empty_and_only_one_is_open():
                 LocalCloud()
 
 
-def test_a_developers_profile_endpoints_and_proxy_are_never_used(monkeypatch, tmp_path):
+DEVELOPERS_SCRIPT = """
+import json, os, pathlib, subprocess, sys
+import boto3
+from trainwarden_infra.local import Assembly, LocalCloud
+
+before = dict(os.environ)
+child = "import boto3; boto3.client('s3').create_bucket(Bucket='from-child')"
+with LocalCloud(Assembly(pathlib.Path(sys.argv[1]), "Probe")) as cloud:
+    subprocess.run([sys.executable, "-c", child], env=cloud.environment, check=True)
+    boto3.client("s3").create_bucket(Bucket="from-stray-client")
+    buckets = [bucket["Name"] for bucket in cloud.client("s3").list_buckets()["Buckets"]]
+    environments = [cloud.environment, cloud.invoke("probe")["environment"]]
+print(json.dumps({"buckets": buckets, "environments": environments, "restored": before == dict(os.environ)}))
+"""
+
+
+def test_a_developers_profile_endpoints_and_proxy_are_never_used(tmp_path):
     requests = []
     elsewhere = LoopbackServer(lambda request: requests.append(request) or HttpReply(400))
     url = f"http://127.0.0.1:{elsewhere.port}"
-    (tmp_path / "config").write_text(f"[profile own]\nendpoint_url = {url}\naws_access_key_id = OWN-SECRET\n")
+    # Reading this file at all is an error.
+    (tmp_path / "config").write_text("[profile own")
     own = {"AWS_PROFILE": "own", "AWS_CONFIG_FILE": str(tmp_path / "config"), "AWS_SESSION_TOKEN": "OWN-SECRET"}
-    for name, value in (own | dict.fromkeys(["AWS_ENDPOINT_URL_S3", "http_proxy", "HTTP_PROXY"], url)).items():
-        monkeypatch.setenv(name, value)
-    for name in ("no_proxy", "NO_PROXY"):
-        monkeypatch.delenv(name, raising=False)
+    own |= dict.fromkeys(["AWS_ENDPOINT_URL_S3", "http_proxy", "HTTP_PROXY"], url) | {"no_proxy": "", "NO_PROXY": ""}
 
-    isolation.session.cache_clear()
-    isolation.boto3_session.cache_clear()
-
-    script = "import boto3; boto3.client('s3').create_bucket(Bucket='from-child')"
-    with LocalCloud(probe_assembly(tmp_path)) as cloud:
-        subprocess.run([sys.executable, "-c", script], env=cloud.environment, check=True, timeout=120)
-        assert "from-child" in [bucket["Name"] for bucket in cloud.client("s3").list_buckets()["Buckets"]]
-        handed_on = json.dumps([cloud.environment, cloud.invoke("probe")["environment"]])
-    elsewhere.close()
+    command = [sys.executable, "-c", DEVELOPERS_SCRIPT, probe_assembly(tmp_path).directory]
+    with contextlib.closing(elsewhere):
+        output = subprocess.check_output(command, env=os.environ | own, text=True, timeout=120)
 
     assert not requests
-    assert "OWN-SECRET" not in handed_on
-    assert f'{url}"' not in handed_on
+    assert json.loads(output)["buckets"] == ["assets", "from-child", "from-stray-client"]
+    assert json.loads(output)["restored"]
+    assert "OWN-SECRET" not in output
+    assert f'{url}"' not in output
 
 
 def test_objects_keep_their_bytes_and_keys_and_carry_virtual_time(cloud):
@@ -110,13 +122,15 @@ def test_a_role_is_refused_as_each_service_would_and_its_calls_are_recorded(clou
         cloud.client("sagemaker", role).stop_training_job(TrainingJobName="job")
     with refused("AuthorizationError"):
         cloud.client("sns", role).publish(TopicArn="arn:aws:sns:us-east-1:123456789012:topic", Message="text")
+    with refused("UnauthorizedOperation"):
+        cloud.client("ec2", role).describe_instance_types(InstanceTypes=["g5.xlarge"])
     cloud.policies.identity[role][0]["Statement"][0]["Action"] = "s3:DeleteObject"
     with refused("AccessDenied"):
         s3.get_object(Bucket="bucket", Key="open/a b")
 
     assert cloud.calls[0].params["Key"] == "open/a b"
     assert [denial.call for denial in cloud.denied] == cloud.calls[1:]
-    assert len(cloud.denied) == 4
+    assert len(cloud.denied) == 5
 
 
 def test_what_the_cloud_does_not_understand_reaches_the_test(cloud):

@@ -24,6 +24,7 @@ _REFUSALS = {
     "sqs": ("AccessDenied", 403),
     "cloudwatch": ("AccessDenied", 403),
     "cloudformation": ("AccessDenied", 403),
+    "ec2": ("UnauthorizedOperation", 403),
     "iam": ("AccessDenied", 403),
     "sts": ("AccessDenied", 403),
     "lambda": ("AccessDeniedException", 403),

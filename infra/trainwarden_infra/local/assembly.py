@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from trainwarden_infra.local import own_settings
 from trainwarden_infra.local.account import ACCOUNT, REGION, Json, LocalCloudError
 
 
@@ -55,7 +56,8 @@ def synthesize(context: Mapping[str, str], outdir: str | Path) -> Assembly:
     # Importing the CDK starts Node, which those who only deploy an assembly need not wait for.
     from trainwarden_infra.stack import build_app
 
-    build_app(context, str(outdir)).synth()
+    with own_settings.replaced_by(own_settings.READ_NOTHING):
+        build_app(context, str(outdir)).synth()
     return Assembly(Path(outdir).resolve())
 
 

@@ -61,6 +61,7 @@ class LocalCloud:
             connections = Connections(self.endpoint, self.access, folder, timeline.file, gateway.raise_failure)
             self._connections = connections
             cleanup.callback(connections.close)
+            cleanup.enter_context(connections.in_this_process())
 
             deliveries = Agenda()
             self.lambdas = Lambdas(timeline, deliveries, connections, folder)

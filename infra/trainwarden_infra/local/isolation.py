@@ -5,6 +5,7 @@ import os
 import shutil
 import threading
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -13,20 +14,14 @@ import botocore.config
 import botocore.session
 
 from trainwarden.core.clock import CLOCK_VARIABLE
-from trainwarden_infra.local import child_clock
+from trainwarden_infra.local import child_clock, own_settings
 from trainwarden_infra.local.access import Access
 from trainwarden_infra.local.account import ADMIN, PATIENCE_S, REGION
 
 _SECRET = "local"
 _DEVELOPERS_OWN = ("AWS_", "AMAZON_", "BOTO_", "CDK_", "TRAINWARDEN_")
 _CLIENT_CONFIG = botocore.config.Config(
-    proxies={},
-    retries={"mode": "standard", "total_max_attempts": 1},
-    read_timeout=2 * PATIENCE_S,
-    use_fips_endpoint=False,
-    use_dualstack_endpoint=False,
-    defaults_mode="legacy",
-    s3={"addressing_style": "path"},
+    proxies={}, retries={"mode": "standard", "total_max_attempts": 1}, read_timeout=2 * PATIENCE_S
 )
 # A session is not thread-safe while it makes a client.
 _SESSION_LOCK = threading.Lock()
@@ -34,15 +29,12 @@ _SESSION_LOCK = threading.Lock()
 
 @functools.cache
 def session() -> Any:
-    """Reads no profile and no file. Shared by all clouds, because loading service models is slow."""
-    nowhere = (None, None, os.devnull, None)
-    unset = (None, None, None, None)
-    variables = {"profile": unset, "config_file": nowhere, "credentials_file": nowhere, "csm_enabled": unset}
-    return botocore.session.Session(session_vars=variables)
+    """Shared by all clouds, because loading service models is slow."""
+    return botocore.session.Session()
 
 
 @functools.cache
-def boto3_session() -> Any:
+def _boto3_session() -> Any:
     return boto3.Session(botocore_session=session())
 
 
@@ -64,7 +56,7 @@ class Connections:
     def client(self, service: str, caller: str = ADMIN) -> Any:
         with _SESSION_LOCK:
             if (service, caller) not in self._clients:
-                client = boto3_session().client(
+                client = _boto3_session().client(
                     service,
                     region_name=REGION,
                     endpoint_url=self.endpoint,
@@ -91,26 +83,31 @@ class Connections:
         }
         return kept | self._settings(ADMIN, kept.get("PYTHONPATH", ""))
 
+    def in_this_process(self) -> AbstractContextManager[None]:
+        """Points this process's own AWS settings at the cloud: moto reads them, and so would a stray boto3 client."""
+        return own_settings.replaced_by(self._aws_settings(ADMIN))
+
     def close(self) -> None:
         for client in self._clients.values():
             client.close()
 
     def _settings(self, caller: str, *python_path: str) -> dict[str, str]:
-        return {
+        return self._aws_settings(caller) | {
             "HOME": str(self._home),
+            "PYTHONPATH": os.pathsep.join([*filter(None, python_path), str(self._clock_folder)]),
+            CLOCK_VARIABLE: f"{child_clock.MODULE}:clock",
+            child_clock.TIME_FILE_VARIABLE: str(self._time_file),
+        }
+
+    def _aws_settings(self, caller: str) -> dict[str, str]:
+        return {
             "AWS_ENDPOINT_URL": self.endpoint,
             "AWS_REGION": REGION,
             "AWS_DEFAULT_REGION": REGION,
             "AWS_ACCESS_KEY_ID": self._access.access_key(caller),
             "AWS_SECRET_ACCESS_KEY": _SECRET,
-            "AWS_CONFIG_FILE": os.devnull,
-            "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
-            "AWS_EC2_METADATA_DISABLED": "true",
-            "BOTO_CONFIG": os.devnull,
+            **own_settings.READ_NOTHING,
             "no_proxy": "*",  # macOS otherwise applies the system's proxy
-            "PYTHONPATH": os.pathsep.join([*filter(None, python_path), str(self._clock_folder)]),
-            CLOCK_VARIABLE: f"{child_clock.MODULE}:clock",
-            child_clock.TIME_FILE_VARIABLE: str(self._time_file),
         }
 
     def _raise_failure_of_cloud(self, parsed: dict[str, Any], **_: object) -> None:

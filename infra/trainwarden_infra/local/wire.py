@@ -89,7 +89,9 @@ def error_reply(protocol: str, error: AwsError) -> HttpReply:
         body = json.dumps({"__type": error.code, "message": error.message})
         return HttpReply(error.status, _JSON_TYPE, body.encode())
     body = f"<Error><Code>{escape(error.code)}</Code><Message>{escape(error.message)}</Message></Error>"
-    if protocol != "rest-xml":
+    if protocol == "ec2":
+        body = f"<Response><Errors>{body}</Errors></Response>"
+    elif protocol == "query":
         body = f"<ErrorResponse>{body}</ErrorResponse>"
     return HttpReply(error.status, {"content-type": "text/xml"}, body.encode())
 

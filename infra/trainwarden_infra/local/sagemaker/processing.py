@@ -36,9 +36,8 @@ class ProcessingJob(Job):
         with self._surroundings.lock:
             for container in self._containers:
                 container.kill()
-            if self._containers:
-                self._end_if_exited()
-            else:
+            self._end_if_exited()
+            if not self.ended:
                 self._end("Failed", "InternalServerError: We encountered an internal error. Please try again.")
 
     def stop(self) -> None:
