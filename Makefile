@@ -7,7 +7,8 @@ LOCK := $(BIN)/uv pip compile --quiet --universal --no-header --no-annotate
 setup: .venv/.ready node_modules/.ready
 
 demo: .venv/.ready
-	@$(BIN)/python -m trainwarden_cli.demo $(if $(TRACE),--trace="$$TRACE") $(if $(COLUMNS_OF_TRACE),--columns="$$COLUMNS_OF_TRACE")
+	@$(BIN)/python -m trainwarden_cli.demo $${TRACE:+--trace="$$TRACE"} $${POLICY:+--policy="$$POLICY"} \
+		$${TRACE_COLUMNS:+--columns="$$TRACE_COLUMNS"}
 
 test: lint node_modules/.ready .venv-image/.ready
 	$(BIN)/pytest -n 2 --dist loadgroup

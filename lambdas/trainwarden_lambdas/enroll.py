@@ -4,13 +4,14 @@ import re
 from typing import Any
 
 from trainwarden.core.items import JobState
+from trainwarden.core.jobs import JOB_NAME
 from trainwarden.core.policy import is_watched
 from trainwarden.core.sagemaker import read_tags
 from trainwarden_lambdas.enrollments import enrollments_named, refresh
 from trainwarden_lambdas.launcher import Launcher
 from trainwarden_lambdas.runtime import runtime
 
-_JOB_ARN = re.compile(r"arn:[a-z-]+:sagemaker:[a-z0-9-]+:\d{12}:training-job/([A-Za-z0-9-]{1,63})")
+_JOB_ARN = re.compile(rf"arn:[a-z-]+:sagemaker:[a-z0-9-]+:[0-9]+:training-job/({JOB_NAME})")
 
 
 def handler(event: dict[str, Any], context: object) -> None:

@@ -31,7 +31,7 @@ def runtime() -> Runtime:
 
 
 class Failures:
-    """Lets the other jobs be served when one fails, and still fails the invocation, so that it is retried and alarmed."""
+    """Serves the other jobs when one fails, and still fails the invocation, so that it is retried and alarmed."""
 
     def __init__(self) -> None:
         self._lines: list[str] = []

@@ -17,7 +17,7 @@ from trainwarden.core.signals import (
 )
 from trainwarden.core.text import listed
 from trainwarden.core.times import MINUTE, spoken_duration
-from trainwarden.data.model import Series, Window
+from trainwarden.data.model import STEP, Series, Window
 from trainwarden_rules.gpus import all_gpus
 from trainwarden_rules.rule import Clear, Duration, Holds, Parameter, Rule, Unknown, Verdict
 
@@ -98,7 +98,7 @@ class Idle(Rule[State]):
         return bool(busy.sum() >= self.cpu or spread_thin)
 
     def _is_working(self, state: State, window: Window) -> bool:
-        if any(spans.name == "step" for spans in window.spans):
+        if any(spans.name == STEP for spans in window.spans):
             return True
         if not any(window.job.gpus.values()):
             return state.alive_s >= _CPU_WORK_S

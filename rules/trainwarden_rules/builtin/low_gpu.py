@@ -74,15 +74,14 @@ class LowGpu(Rule[State]):
             state.has_begun = state.slight_use_s >= self.startup and use >= _SLIGHT_USE_PCT
             state.startup_s += seconds
             state.slight_use_s += seconds if use >= _SLIGHT_USE_PCT else 0.0
-        if state.has_begun or use >= _LOAD_PCT:
-            return False
-        state.work_s, state.work_area, state.low_s, state.stretch = 0.0, 0.0, 0.0, []
-        return True
+        return not state.has_begun and use < _LOAD_PCT
 
     def _judge_startup(self, state: State, use: float) -> Verdict:
-        # Worth a message after an hour, but never a stop: a long preparation may end in a healthy run.
+        was_false_start = state.work_s > 0
+        state.work_s, state.work_area, state.low_s, state.stretch = 0.0, 0.0, 0.0, []
         if state.startup_s <= max(_LONG_DIP_S - self.for_, self.startup) or use >= self.below:
-            return Clear()
+            return Clear() if was_false_start else Unknown("the job was still starting up")
+        # Worth a message after an hour, but never a stop: a long preparation may end in a healthy run.
         return Holds(
             "warning",
             f"After {spoken_duration(state.startup_s)}, the GPUs have not begun to work.",

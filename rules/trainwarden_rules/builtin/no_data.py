@@ -27,9 +27,9 @@ class NoData(Rule[State]):
         if state.silent_since is None:
             state.silent_since = window.start
         if state.has_heard:
-            summary = f"No data has arrived since {spoken_time(state.silent_since)}."
+            summary = f"No data arrived after {spoken_time(state.silent_since)}."
             advice = "Read the job's log to see whether it still runs. Silence is not judged as idle time."
         else:
-            summary = f"No data has arrived since training began at {spoken_time(state.silent_since)}."
+            summary = f"No data arrived after training began at {spoken_time(state.silent_since)}."
             advice = "Check that the job's role allows cloudwatch:PutMetricData: SageMaker publishes under that role."
         return Holds("warning", summary, advice, {"silent_since": iso_time(state.silent_since)})

@@ -3,8 +3,6 @@
 from functools import cached_property
 from typing import Any
 
-import boto3
-from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
 from trainwarden.core.text import printable
@@ -12,17 +10,22 @@ from trainwarden.core.text import printable
 AWS_ERRORS = (BotoCoreError, ClientError)
 
 # Standard mode backs off with jitter when throttled. The time-outs keep one stuck call from costing a whole minute.
-_CONFIG = Config(retries={"mode": "standard", "total_max_attempts": 4}, connect_timeout=5, read_timeout=15)
+_CONFIG = {"retries": {"mode": "standard", "total_max_attempts": 4}, "connect_timeout": 5, "read_timeout": 15}
 
 
 class Clients:
     """Each client is made on first use."""
 
     def __init__(self, session: Any = None) -> None:
-        self._session = session or boto3.Session()
+        self._session = session
 
     def _client(self, service: str) -> Any:
-        return self._session.client(service, config=_CONFIG)
+        # Importing boto3 takes as long as analysing a small log, which does not need it.
+        import boto3
+        from botocore.config import Config
+
+        self._session = self._session or boto3.Session()
+        return self._session.client(service, config=Config(**_CONFIG))
 
     @cached_property
     def cloudwatch(self) -> Any:

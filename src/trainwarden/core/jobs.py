@@ -10,6 +10,8 @@ from trainwarden.core.limits import MAX_HOSTS
 # Set in a job's Environment to the prefix under which its collector writes.
 TRACES_VARIABLE = "TRAINWARDEN_TRACES"
 
+JOB_NAME = r"[A-Za-z0-9-]{1,63}"
+
 _ENDED = ("Completed", "Failed", "Stopped", "Deleting")
 
 

@@ -23,6 +23,8 @@ LATEST_US = 4_102_444_800 * MICROS
 
 # The only device of a signal that is measured once per host, or pooled over its devices.
 WHOLE_HOST = "all"
+# The name of the spans that are training steps. Any other name is a phase.
+STEP = "step"
 
 
 @dataclass(frozen=True, eq=False)

@@ -123,8 +123,8 @@ class Recording:
             names[name] = next(iter(difflib.get_close_matches(name, free, n=1, cutoff=0.0)), name)
             ends[names[name]] = self._hosts[name].last_us
         if len(files) > 1:
-            remark = f"{len(files)} logs name no host; by their overlap in time they are read as {counted(len(ends), 'host')}"
-            self._notes.say(self._name, remark)
+            hosts = counted(len(ends), "host")
+            self._notes.say(self._name, f"{len(files)} logs name no host; by their times they are read as {hosts}")
         if len(set(names.values())) > MAX_HOSTS:
             raise InputError(f"{self._name}: over the limit of {MAX_HOSTS} hosts a job")
         return names

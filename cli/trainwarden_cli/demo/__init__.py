@@ -1,0 +1,1 @@
+"""`make demo`: the deployed stack at work in the local cloud."""

@@ -1,0 +1,103 @@
+"""The `trainwarden` command. Exit status is 0 when it did its job, findings or not, and 2 for bad input."""
+
+import argparse
+import io
+import json
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from trainwarden import __version__
+from trainwarden.core.errors import InputError
+from trainwarden.core.text import printable
+
+BAD_INPUT = 2
+_INTERRUPTED = 130
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message} (see {self.prog} --help)")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
+    try:
+        options = _parser().parse_args(arguments)
+        print(options.run(options), flush=True)
+    except InputError as error:
+        return fail(str(error))
+    except ModuleNotFoundError as error:
+        if error.name not in ("numpy", "pyarrow"):
+            raise
+        return fail(f"{error.name} is missing: install trainwarden with its extra, as in pip install '.[analysis]'")
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except BrokenPipeError:
+        # The reader, such as `head`, has seen enough. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return 0
+
+
+def fail(cause: str) -> int:
+    print(f"trainwarden: {printable(cause, 2000)}", file=sys.stderr)
+    return BAD_INPUT
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="trainwarden", description="Explains why a training job is slow or idle.")
+    parser.add_argument("--version", action="version", version=f"trainwarden {__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    summary = "run the rules over a log, a folder of traces or a training job"
+    analyze = commands.add_parser("analyze", help=summary, description=f"{summary.capitalize()}. Nothing is changed.")
+    analyze.add_argument("source", metavar="SOURCE", help="a file, a folder, s3://BUCKET/PREFIX or sagemaker://JOB")
+    analyze.add_argument("--json", action="store_true", help="print the result as JSON")
+    analyze.add_argument("--policy", metavar="NAME", default="notify", help="notify (default), stop-idle or stop-slow")
+    analyze.add_argument(
+        "--set",
+        metavar="NAME=VALUE",
+        action="append",
+        default=[],
+        help="as a tag would: low-gpu.below=30, idle.for=1h, unused-gpu=off, grace=10m; may be repeated",
+    )
+    analyze.add_argument(
+        "--columns",
+        metavar="NAMES",
+        help="the fields of an nvidia-smi log with no header, as in timestamp,utilization.gpu,memory.used",
+    )
+    analyze.set_defaults(run=_analyze)
+
+    rules = commands.add_parser("rules", help="list the rules, their parameters and the policies")
+    rules.add_argument("--json", action="store_true", help="print the list as JSON")
+    rules.set_defaults(run=_rules)
+    return parser
+
+
+# The commands import what they need themselves, so that --help is quick and works without the extras.
+
+
+def _analyze(options: argparse.Namespace) -> str:
+    from trainwarden.core.policy import policy_from_options
+    from trainwarden_cli.analysis_text import analysis_text
+    from trainwarden_cli.progress import progress_bar
+    from trainwarden_rules.analysis import analyze
+    from trainwarden_rules.registry import make_catalogue
+
+    policy = policy_from_options(make_catalogue(), options.policy, options.set)
+    with progress_bar() as progress:
+        analysis = analyze(options.source, policy, columns=split_columns(options.columns), progress=progress)
+    return json.dumps(analysis.to_json(), indent=2) if options.json else analysis_text(analysis)
+
+
+def _rules(options: argparse.Namespace) -> str:
+    from trainwarden_cli.rules_text import rules_json, rules_text
+    from trainwarden_rules.registry import make_catalogue
+
+    return json.dumps(rules_json(make_catalogue()), indent=2) if options.json else rules_text(make_catalogue())
+
+
+def split_columns(text: str | None) -> list[str] | None:
+    return None if text is None else [name.strip() for name in text.split(",")]

@@ -1,0 +1,100 @@
+"""What a training job in the local cloud measures: a script of steady stretches, or a recording."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import numpy as np
+
+from trainwarden.core.hardware import Hardware, instance_types
+from trainwarden.core.signals import CPU_UTIL, GPU_UTIL
+from trainwarden.data.model import MICROS, Series, Window
+from trainwarden.data.windows import micros
+
+
+class Workload(Protocol):
+    def samples(self, host: str, hardware: Hardware, run_start: float, start: float, end: float) -> list[Series]:
+        """What the host measures from `start` up to `end`, in a run that began at `run_start`."""
+
+
+@dataclass(frozen=True)
+class Stretch:
+    seconds: float = math.inf
+    # One figure for every GPU, or one each.
+    gpu: float | Sequence[float] = 0.0
+    busy_cores: int = 0
+    is_silent: bool = False
+
+
+def working(gpu: float | Sequence[float] = 95.0, seconds: float = math.inf) -> Stretch:
+    return Stretch(seconds, gpu, busy_cores=2)
+
+
+def idle(seconds: float = math.inf) -> Stretch:
+    return Stretch(seconds)
+
+
+def silent(seconds: float = math.inf) -> Stretch:
+    return Stretch(seconds, is_silent=True)
+
+
+class Script:
+    """Each run goes through the stretches from the first. `hosts` gives some hosts stretches of their own."""
+
+    def __init__(
+        self, *stretches: Stretch, hosts: Mapping[str, Sequence[Stretch]] | None = None, interval_s: float = 10.0
+    ) -> None:
+        self._stretches = stretches
+        self._hosts = hosts or {}
+        self._interval_us = micros(interval_s)
+
+    def samples(self, host: str, hardware: Hardware, run_start: float, start: float, end: float) -> list[Series]:
+        first = -(-micros(start) // self._interval_us) * self._interval_us
+        times = np.arange(first, micros(end), self._interval_us)
+        found, begin = [], run_start
+        for stretch in self._hosts.get(host, self._stretches):
+            inside = times[(times / MICROS >= begin) & (times / MICROS < begin + stretch.seconds)]
+            begin += stretch.seconds
+            if stretch.is_silent or not len(inside):
+                continue
+            cores = np.where(np.arange(hardware.cores) < stretch.busy_cores, 100.0, 0.0)
+            for signal, row in ((GPU_UTIL, np.broadcast_to(stretch.gpu, hardware.gpus)), (CPU_UTIL, cores)):
+                if len(row):
+                    devices = tuple(map(str, range(len(row))))
+                    found.append(Series(host, signal, devices, inside, np.tile(row.astype(float), (len(inside), 1))))
+        return found
+
+
+class Replay:
+    """A recording, moved in time so that it begins when a run does. Its hosts become algo-1, algo-2 and so on."""
+
+    def __init__(self, windows: Iterable[Window]) -> None:
+        heard = [window for window in windows if window.hosts_heard]
+        self.start, self.seconds = heard[0].start, heard[-1].end - heard[0].start
+        self.hosts = {host: f"algo-{number}" for number, host in enumerate(heard[0].job.hosts, 1)}
+        self._gpus = min(heard[0].job.gpus.values())
+        self._windows = heard
+        self._ends = np.array([window.end for window in heard])
+        cores: dict[str, set[str]] = defaultdict(set)
+        for series in (each for window in heard for each in window.series.values() if each.signal == CPU_UTIL):
+            cores[series.host].update(series.devices)
+        self._cores = max(map(len, cores.values()), default=0)
+
+    @property
+    def instance_type(self) -> str:
+        """The type most like the recorded hosts, with no GPU that the recording lacks."""
+        known = instance_types()
+        fitting = [name for name, kind in known.items() if kind.gpus <= self._gpus and not kind.has_unseen_accelerator]
+        return min(fitting, key=lambda name: (-known[name].gpus, abs(known[name].cores - self._cores)))
+
+    def samples(self, host: str, hardware: Hardware, run_start: float, start: float, end: float) -> list[Series]:
+        shift_s = run_start - self.start
+        first, last = np.searchsorted(self._ends, [start - shift_s, end - shift_s])
+        found = []
+        for window in self._windows[first : last + 1]:
+            for series in (each for each in window.series.values() if self.hosts[each.host] == host):
+                moved = replace(series, host=host, times=series.times + micros(run_start) - micros(self.start))
+                found.append(moved.take((moved.times >= micros(start)) & (moved.times < micros(end))))
+        return [series for series in found if len(series.times)]

@@ -1,0 +1,74 @@
+"""One pass of the engine over a source."""
+
+import functools
+from collections.abc import Sequence
+
+from trainwarden.core.aws import Clients
+from trainwarden.core.clock import Clock, clock_from_environment
+from trainwarden.core.errors import InputError
+from trainwarden.core.findings import Finding
+from trainwarden.core.policy import Policy, policy_from_options
+from trainwarden.core.text import printable
+from trainwarden.core.times import MINUTE, spoken_duration
+from trainwarden.data.notes import Notes
+from trainwarden_rules.analysis.result import Analysis
+from trainwarden_rules.analysis.sources import Progress, Request, open_runs
+from trainwarden_rules.analysis.stops import StopEstimator
+from trainwarden_rules.analysis.totals import Totals
+from trainwarden_rules.engine import Engine
+from trainwarden_rules.registry import builtin_rules, make_catalogue
+
+# Hosts start and end a little apart.
+_NOTABLE_SILENCE_S = 5 * MINUTE
+
+
+def analyze(
+    source: str,
+    policy: Policy | None = None,
+    *,
+    columns: Sequence[str] | None = None,
+    progress: Progress | None = None,
+    clients: Clients | None = None,
+    clock: Clock | None = None,
+) -> Analysis:
+    """`source` is a file, a folder, s3://BUCKET/PREFIX or sagemaker://JOB. Raises InputError on bad input."""
+    policy = policy or policy_from_options(make_catalogue())
+    clock, notes = clock or clock_from_environment(), Notes()
+    connect = functools.cache(lambda: clients or Clients())
+    request = Request(source, notes, clock, connect, progress or (lambda stage, done, total: None), columns)
+    totals, estimator = Totals(), StopEstimator(policy)
+    findings: dict[str, Finding] = {}
+    not_judged: dict[str, str] | None = None
+    for run, windows in open_runs(request):
+        engine = Engine(builtin_rules(), policy, run.start)
+        length = (run.end or clock.now()) - run.start
+        for window in windows:
+            totals.add(window)
+            findings |= {finding.id: finding for _, finding in engine.step(window)}
+            estimator.observe(engine.firing, window.end)
+            request.progress("Judging", window.end - run.start, length)
+        findings |= {finding.id: finding for finding in engine.firing}
+        not_judged = {rule: why for rule, why in engine.not_judged.items() if not_judged is None or rule in not_judged}
+    if totals.first > totals.last:
+        raise InputError(
+            f"{printable(source)}: no metrics yet, or none at all; SageMaker publishes them only if the job's role "
+            "allows cloudwatch:PutMetricData"
+        )
+    for host, seconds in sorted(totals.silent_s.items()):
+        if seconds >= _NOTABLE_SILENCE_S:
+            notes.say(host, f"sent nothing for {spoken_duration(seconds)}, in which the job is not judged idle or slow")
+    ordered = sorted(findings.values(), key=lambda finding: (finding.fired, finding.rule))
+    return Analysis(
+        job=request.name,
+        policy=policy,
+        # Only a job that was silent from its start has a finding before its first sample.
+        start=min([totals.first, *(finding.began for finding in ordered if finding.fired <= totals.first)]),
+        end=totals.last,
+        hosts=totals.hosts,
+        gpus=totals.gpus(),
+        steps=totals.steps(),
+        findings=ordered,
+        not_judged=not_judged or {},
+        would_stop=estimator.stop,
+        warnings=notes.lines(),
+    )

@@ -1,0 +1,61 @@
+"""Counts and means over all the windows of an analysis."""
+
+import math
+from collections import Counter, defaultdict
+
+import numpy as np
+
+from trainwarden.core.signals import GPU_UTIL
+from trainwarden.core.text import natural
+from trainwarden.data.model import MICROS, STEP, Times, Window
+from trainwarden_rules.analysis.result import GpuUse, Steps
+
+
+class Totals:
+    def __init__(self) -> None:
+        self.first = math.inf
+        self.last = -math.inf
+        self.hosts: list[str] = []
+        # Seconds in which a host sent nothing while another did.
+        self.silent_s: dict[str, float] = defaultdict(float)
+        self._samples: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+        self._util_sums: dict[tuple[str, str], float] = defaultdict(float)
+        self._step_rank = math.inf
+        self._step_durations: list[Times] = []
+
+    def add(self, window: Window) -> None:
+        self.hosts = window.job.hosts
+        if not window.hosts_heard:
+            return
+        for host in set(self.hosts) - window.hosts_heard:
+            self.silent_s[host] += window.seconds
+        columns = [series.times for series in window.series.values()] + [spans.times for spans in window.spans]
+        edges = [int(times[end]) for times in columns for end in (0, -1)]
+        edges += [event.time for event in window.events]
+        self.first, self.last = min(self.first, min(edges) / MICROS), max(self.last, max(edges) / MICROS)
+        for (host, signal), series in window.series.items():
+            if signal.startswith("gpu.") and window.job.gpus[host]:
+                for device, count, mean in zip(series.devices, series.counts.tolist(), series.means, strict=True):
+                    self._samples[host, device][signal] += count
+                    if signal == GPU_UTIL and count:
+                        self._util_sums[host, device] += float(mean) * count
+        for spans in window.spans:
+            # Every rank takes the same steps, so one rank's are the job's.
+            if spans.name == STEP and spans.rank <= self._step_rank:
+                if spans.rank < self._step_rank:
+                    self._step_rank, self._step_durations = spans.rank, []
+                self._step_durations.append(spans.times - spans.starts)
+
+    def gpus(self) -> list[GpuUse]:
+        uses = []
+        for host, device in sorted(self._samples, key=lambda key: (natural(key[0]), natural(key[1]))):
+            counts = self._samples[host, device]
+            mean = round(self._util_sums[host, device] / counts[GPU_UTIL], 2) if counts[GPU_UTIL] else None
+            uses.append(GpuUse(host, device, counts[GPU_UTIL] if GPU_UTIL in counts else max(counts.values()), mean))
+        return uses
+
+    def steps(self) -> Steps | None:
+        if not self._step_durations:
+            return None
+        durations = np.concatenate(self._step_durations)
+        return Steps(len(durations), round(float(np.median(durations)) / 1000, 2))
