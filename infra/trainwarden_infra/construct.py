@@ -18,6 +18,7 @@ from trainwarden_infra.evaluator import Evaluator
 from trainwarden_infra.grants import statement
 from trainwarden_infra.settings import Settings
 from trainwarden_infra.storage import CODE, TRACES, Storage
+from trainwarden_infra.wildcards import acknowledge_wildcards
 
 
 class Trainwarden(Construct):
@@ -45,6 +46,7 @@ class Trainwarden(Construct):
         Enrollment(self, "Enrollment", settings=settings, evaluator=evaluator, **shared)
         Actions(self, "Actions", settings=deployed, **shared)
         self.training_policy = self._training_policy(storage)
+        acknowledge_wildcards(self, settings, storage)
 
     def _training_policy(self, storage: Storage) -> iam.ManagedPolicy:
         # No listing or reading under traces/: a job's prefix is random so that other jobs cannot find it.

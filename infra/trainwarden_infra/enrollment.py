@@ -12,7 +12,7 @@ from constructs import Construct
 from trainwarden.core import items, records
 from trainwarden.core.deployment import EVALUATOR_NAME_PREFIX, EVALUATOR_VARIABLE
 from trainwarden_infra.channels import Channels
-from trainwarden_infra.evaluator import Evaluator, debugger_access
+from trainwarden_infra.evaluator import Evaluator, debugger_listing
 from trainwarden_infra.functions import Handler
 from trainwarden_infra.grants import sagemaker_arn, statement
 from trainwarden_infra.settings import Settings
@@ -47,7 +47,7 @@ class Enrollment(Construct):
                 statement("FindJobs", ["sagemaker:Search"], ["*"]),
                 statement("ProbeMetrics", ["cloudwatch:GetMetricData"], ["*"]),
                 storage.listing("ProbeTraces", [TRACES]),
-                *debugger_access(settings, may_read=False),
+                *debugger_listing(settings),
             ]
         )
         # The pattern does not look at tags: whether the first event holds them is not documented.

@@ -20,6 +20,10 @@ from trainwarden_infra.images import REGISTRY_ACCOUNTS, STOCK_IMAGE
 from trainwarden_infra.settings import ECR_IMAGE, Settings
 from trainwarden_infra.storage import CODE, TRACES, Storage
 
+# Names both the log group and the metrics' namespace.
+PROCESSING_NAMESPACE = "/aws/sagemaker/ProcessingJobs"
+# Only the profiler's system metrics: the same buckets hold models and data.
+_DEBUGGER_KEYS = "*/profiler-output/system/*"
 _NO_IMAGE = f"AWS has no {STOCK_IMAGE} in this region. Set evaluator_image to an image of your own."
 
 
@@ -42,8 +46,8 @@ class Evaluator(Construct):
             *self._what_sagemaker_needs(storage, repository_arn),
             *storage.table_access(["GetItem"], [items.STATES, items.LEASE]),
             storage.listing("List", [TRACES, CODE]),
-            statement("ReadTraces", ["s3:GetObject"], [storage.objects(TRACES)]),
-            *debugger_access(settings, may_read=True),
+            *debugger_listing(settings),
+            statement("ReadTraces", ["s3:GetObject"], [storage.objects(TRACES), *debugger_objects(settings)]),
             statement("ReadMetrics", ["cloudwatch:GetMetricData"], ["*"]),
             statement("DescribeJobs", ["sagemaker:DescribeTrainingJob"], [sagemaker_arn(self, "training-job", "*")]),
             statement("CheckBus", ["events:DescribeEventBus"], [channels.bus.event_bus_arn]),
@@ -86,17 +90,16 @@ class Evaluator(Construct):
         """SageMaker itself fetches the image and the code, and writes logs and metrics, under this role."""
         logs = ["logs:CreateLogGroup", "logs:CreateLogStream", "logs:DescribeLogStreams", "logs:PutLogEvents"]
         pull = ["ecr:BatchCheckLayerAvailability", "ecr:BatchGetImage", "ecr:GetDownloadUrlForLayer"]
-        namespace = "/aws/sagemaker/ProcessingJobs"
         return [
             statement("ReadCode", ["s3:GetObject"], [storage.objects(CODE)]),
             statement("LogInToEcr", ["ecr:GetAuthorizationToken"], ["*"]),
             statement("PullImage", pull, [repository_arn]),
-            statement("WriteLogs", logs, [log_group_arn(self, namespace)]),
+            statement("WriteLogs", logs, [log_group_arn(self, PROCESSING_NAMESPACE)]),
             statement(
                 "WriteMetrics",
                 ["cloudwatch:PutMetricData"],
                 ["*"],
-                {"StringEquals": {"cloudwatch:namespace": namespace}},
+                {"StringEquals": {"cloudwatch:namespace": PROCESSING_NAMESPACE}},
             ),
         ]
 
@@ -124,12 +127,15 @@ class Evaluator(Construct):
         )
 
 
-def debugger_access(settings: Settings, *, may_read: bool) -> list[iam.PolicyStatement]:
-    """Only the profiler's system metrics: the same buckets hold models and data."""
-    buckets = [f"arn:{Aws.PARTITION}:s3:::{name}" for name in settings.debugger_buckets]
-    if not buckets:
-        return []
-    keys = "*/profiler-output/system/*"
-    listing = statement("ListDebuggerOutput", ["s3:ListBucket"], buckets, {"StringLike": {"s3:prefix": keys}})
-    reading = statement("ReadDebuggerOutput", ["s3:GetObject"], [f"{bucket}/{keys}" for bucket in buckets])
-    return [listing, reading] if may_read else [listing]
+def debugger_objects(settings: Settings) -> list[str]:
+    return [f"{bucket}/{_DEBUGGER_KEYS}" for bucket in _debugger_buckets(settings)]
+
+
+def debugger_listing(settings: Settings) -> list[iam.PolicyStatement]:
+    condition = {"StringLike": {"s3:prefix": _DEBUGGER_KEYS}}
+    buckets = _debugger_buckets(settings)
+    return [statement("ListDebuggerOutput", ["s3:ListBucket"], buckets, condition)] if buckets else []
+
+
+def _debugger_buckets(settings: Settings) -> list[str]:
+    return [f"arn:{Aws.PARTITION}:s3:::{name}" for name in settings.debugger_buckets]

@@ -15,7 +15,7 @@ from aws_cdk import aws_sns as sns
 from aws_cdk import aws_sqs as sqs
 from constructs import Construct
 
-from trainwarden_infra.grants import statement
+from trainwarden_infra.grants import acknowledge, statement
 
 
 class Handler(Construct):
@@ -57,6 +57,7 @@ class Handler(Construct):
             enforce_ssl=True,
             retention_period=Duration.days(14),
         )
+        acknowledge(failures, "AwsSolutions-SQS3", "This queue is itself where failed events end.")
         # An old event is worth nothing: the next scheduled run does the same work.
         self.function.configure_async_invoke(
             on_failure=destinations.SqsDestination(failures), max_event_age=Duration.minutes(30)

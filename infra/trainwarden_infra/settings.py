@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import botocore.session
 from aws_cdk import Token
+from botocore.loaders import create_loader
 
 from trainwarden.core.catalogue import GRACE
 from trainwarden.core.deployment import DeployedSettings
@@ -45,8 +45,8 @@ class Settings:
             raise _mistake("debugger_buckets", self.debugger_buckets, "expected a list of bucket names")
         for bucket in self.debugger_buckets:
             _require("debugger_buckets", bucket, r"[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]", "a bucket's name")
-        model = botocore.session.get_session().get_service_model("sagemaker")
-        if self.evaluator_instance_type not in model.shape_for("ProcessingInstanceType").enum:
+        shapes = create_loader().load_service_model("sagemaker", "service-2")["shapes"]
+        if self.evaluator_instance_type not in shapes["ProcessingInstanceType"]["enum"]:
             raise _mistake("evaluator_instance_type", self.evaluator_instance_type, "not a type for Processing jobs")
         if self.evaluator_image is not None:
             _require("evaluator_image", self.evaluator_image, ECR_IMAGE, "the URI of an image in ECR")

@@ -1,6 +1,5 @@
 import pytest
 
-from tests.local.fixtures import *  # noqa: F403
 from trainwarden_infra.local import LocalCloud
 
 

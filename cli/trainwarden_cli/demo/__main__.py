@@ -29,7 +29,7 @@ def main() -> int:
     print(wrapped("Synthesizing the stack and deploying it to moto. No AWS account is used, and the clock is virtual."))
     print(flush=True)
     # The CDK's banner about old Node versions would bury the story.
-    os.environ.setdefault("JSII_SILENCE_WARNING_END_OF_LIFE_NODE_VERSION", "1")
+    os.environ.setdefault("JSII_SILENCE_WARNING_END_OF_LIFE_NODE_VERSION", "18,20,22")
     with tempfile.TemporaryDirectory() as folder, LocalCloud(synthesize({"email": "me@example.com"}, folder)) as cloud:
         if stories.own_log(cloud, replay, policy) if replay else stories.five_jobs(cloud):
             return 0

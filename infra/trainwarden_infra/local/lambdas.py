@@ -92,6 +92,13 @@ class Lambdas:
             raise LocalCloudError(f"{name!r} names {len(found)} of the deployed functions: {handlers}")
         return found[0]
 
+    def reconfigure(self, name: str, environment: dict[str, str]) -> None:
+        """Changes variables as a deploy would: later invocations start cold."""
+        function = self.find(name)
+        function.environment.update(environment)
+        with self._lock:
+            self._idle.pop(function.name, None)
+
     def invoke(self, function: Function, event: Any, copies: int = 1) -> list[Invocation]:
         """Runs the copies at the same time, each in its own process."""
         sandboxes = [self._take_sandbox(function) for _ in range(copies)]

@@ -18,6 +18,7 @@ class State:
     worked: dict[str, list[str]] = field(default_factory=dict)
     # Hosts that worked while only their sum was seen, so any of their GPUs may have.
     worked_unseen: list[str] = field(default_factory=list)
+    has_held: bool = False
 
 
 class UnusedGpu(Rule[State]):
@@ -37,11 +38,12 @@ class UnusedGpu(Rule[State]):
             return gpus
         unused = {series.host: names for series in gpus if (names := _never_worked(state, series))}
         if not unused:
-            if state.worked_unseen:
+            if state.worked_unseen and not state.has_held:
                 return Unknown("CloudWatch does not tell a host's GPUs apart")
             return Clear()
         if not working:
             return Unknown("no GPU was working")
+        state.has_held = True
         return self._describe(window, unused, sum(series.devices_seen for series in gpus))
 
     def _note_work(self, state: State, series: Series) -> bool:

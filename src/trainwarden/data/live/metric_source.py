@@ -17,11 +17,12 @@ from trainwarden.data.windows import micros
 
 # How long after a window's end its points are waited for. CloudWatch promises no figure.
 LATENESS_S = 10 * MINUTE
-# Closed periods are read again this many times over, to count points that came even later.
-_REREAD_PERIODS = 5
+# This many closed periods are read again, to count points that came even later. The price is per metric, not per point.
+_REREAD_PERIODS = 15
+_SENDING_PERIODS = 5
 # A period that has only just ended may still be an average of part of its samples.
 _SETTLE_S = MINUTE
-_PREFETCH_S = 20 * MINUTE
+_PREFETCH_S = 30 * MINUTE
 
 
 def period_kept(age_s: float) -> int:
@@ -82,7 +83,7 @@ class MetricSource:
     def has_arrived(self, host: str, start: float, now: float) -> bool:
         """Whether the host's main metric is there, and every other that it has been sending."""
         slot = self._slot(start)
-        before = range(slot - _REREAD_PERIODS * self._period, slot, self._period)
+        before = range(slot - _SENDING_PERIODS * self._period, slot, self._period)
         main = main_signal(self._job)
         return now >= slot + self._period + _SETTLE_S and all(
             slot in self._points[metric]

@@ -1,0 +1,38 @@
+"""Each wildcard in the stack's policies, with its reason, acknowledged to cdk-nag. Any other still fails its check."""
+
+from typing import Any
+
+from aws_cdk import Stack
+from constructs import Construct
+
+from trainwarden.core.deployment import EVALUATOR_NAME_PREFIX
+from trainwarden_infra.evaluator import PROCESSING_NAMESPACE, debugger_objects
+from trainwarden_infra.grants import acknowledge, log_group_arn, sagemaker_arn
+from trainwarden_infra.settings import Settings
+from trainwarden_infra.storage import CODE, TRACES, Storage
+
+
+def acknowledge_wildcards(scope: Construct, settings: Settings, storage: Storage) -> None:
+    reasons = {
+        "*": "Search, GetMetricData, PutMetricData, DescribeInstanceTypes and ECR's login take no resource.",
+        storage.objects(CODE): "Every version of the code lies under its own hash.",
+        storage.objects(TRACES): "Each job writes under a random prefix.",
+        log_group_arn(scope, PROCESSING_NAMESPACE): "SageMaker names the streams in its own log group.",
+        sagemaker_arn(scope, "training-job", "*"): "Any job may be tagged. Stopping is bound to the tag.",
+        sagemaker_arn(scope, "processing-job", f"{EVALUATOR_NAME_PREFIX}*"): "Each evaluator has a new name.",
+        **dict.fromkeys(debugger_objects(settings), "Debugger writes under each job's name."),
+    }
+    for resource, reason in reasons.items():
+        acknowledge(scope, f"AwsSolutions-IAM5[Resource::{_spelled(Stack.of(scope).resolve(resource))}]", reason)
+
+
+def _spelled(value: Any) -> str:
+    """A template's value as cdk-nag spells it in a finding."""
+    match value:
+        case {"Fn::Join": [separator, parts]}:
+            return str(separator).join(map(_spelled, parts))
+        case {"Fn::GetAtt": [resource, attribute]}:
+            return f"<{resource}.{attribute}>"
+        case {"Ref": name}:
+            return f"<{name}>"
+    return str(value)

@@ -1,0 +1,197 @@
+"""No stop without a warning: each condition, alone, prevents the stop and is recorded by name."""
+
+from dataclasses import replace
+
+import pytest
+
+from tests.builders import START
+from tests.fakes import make_job
+from trainwarden.core.deployment import DeployedSettings
+from trainwarden.core.findings import Finding
+from trainwarden.core.items import Case, Decision, JobState, Message, Pause, RecentStops
+from trainwarden.core.jobs import Run
+from trainwarden.core.policy import policy_from_tags
+from trainwarden.core.times import iso_time
+from trainwarden_lambdas.acting.conditions import Reason, Situation
+from trainwarden_lambdas.acting.planner import StopRefusal, plan
+from trainwarden_rules.registry import make_catalogue
+
+SETTINGS = DeployedSettings(make_catalogue(), dry_run=False, max_stops_per_hour=10, debugger_buckets=())
+JOB = make_job(Run(START))
+WARNED = START + 1000
+DUE = START + 2820
+FINDING = Finding("low-gpu", START, "critical", START, START + 900, "Low.", "Fix it.", critical_since=START + 840)
+FINDING.parameters = policy_from_tags(SETTINGS.catalogue, {}).parameters["low-gpu"]
+
+
+def situation(now, tags=None, finding=FINDING, state=None, **changes):
+    tags = {key: value for key, value in ({"trainwarden": "stop-slow"} | (tags or {})).items() if value}
+    fresh = JobState(JOB.key, judged_until=now - 120, committed=now - 30, findings=[finding])
+    ordinary = Situation(
+        now,
+        SETTINGS,
+        JOB,
+        tags,
+        policy_from_tags(SETTINGS.catalogue, tags),
+        replace(fresh, **state or {}),
+        Pause(),
+        warning_message=None,
+        has_subscriber=lambda _: True,
+        contradiction=lambda _: None,
+        recent_stops=RecentStops,
+    )
+    return replace(ordinary, **changes)
+
+
+def decisions(decided):
+    return [(item.action, item.reason) for item in decided.others if isinstance(item, Decision)] if decided else []
+
+
+def letters(decided):
+    return [item for item in decided.others if isinstance(item, Message) and item.channel == "sns" and item.listing]
+
+
+@pytest.fixture
+def warned():
+    decided = plan(Case(JOB.key), situation(WARNED))
+    [message] = letters(decided)
+    return decided.case, replace(message, accepted=WARNED)
+
+
+def test_warn_wait_stop_confirm(warned):
+    case, message = warned
+    assert "job will be stopped at 10:47 UTC" in message.subject
+    assert plan(case, situation(DUE - 1, warning_message=message)) is None
+
+    stopping = plan(case, situation(DUE, warning_message=message))
+    assert (stopping.stops, decisions(stopping), letters(stopping)) == (True, [("stopping", "low-gpu")], [])
+    assert plan(stopping.case, situation(DUE + 1, warning_message=message)) is None
+
+    ended = situation(DUE + 2, warning_message=message, job=replace(JOB, status="Stopping", keep_alive_s=1800))
+    confirmed = plan(stopping.case, ended)
+    assert decisions(confirmed) == [("stopped", "confirmed")]
+    assert "KeepAlivePeriodInSeconds=0" in letters(confirmed)[0].body
+    assert plan(confirmed.case, ended) is None
+
+
+FULL_HOUR = RecentStops(times={f"other-{number}": DUE - 3000 for number in range(10)})
+WITHDRAWN = {
+    "untagged": {"tags": {"trainwarden": None}},
+    "policy": {"tags": {"trainwarden": "stop-idle"}},
+    "policy ": {"tags": {"trainwarden:low-gpu": "off"}},
+    "bad-tag": {"tags": {"trainwarden:snooze": "2h"}},
+    "pipeline-step": {"tags": {"sagemaker:pipeline-execution-arn": "arn"}},
+    "parameters-changed": {"tags": {"trainwarden:low-gpu.below": "30"}},
+    "snoozed": {"tags": {"trainwarden:snooze-until": iso_time(DUE + 1)}},
+    "paused": {"pause": Pause(is_on=True)},
+    "dry-run": {"settings": replace(SETTINGS, dry_run=True)},
+    "resolved": {"finding": replace(FINDING, resolved=DUE - 200)},
+    "resolved ": {"state": {"findings": []}},
+    "job-ended": {"job": replace(JOB, status="Completed")},
+    "other-run": {"job": replace(JOB, runs=(Run(START, DUE - 300), Run(DUE - 100)))},
+    "other-run ": {"job": replace(JOB, secondary_status="Uploading", runs=(Run(START, DUE - 1),))},
+}
+HELD = {
+    "stale-data": {"state": {"judged_until": DUE - 601}},
+    "stale-data ": {"state": {"committed": DUE - 301}},
+    "stale-data  ": {"state": {"is_behind": True}},
+    "silent-host": {"state": {"silent_hosts": ["algo-2"]}},
+    "eased": {"finding": replace(FINDING, critical_since=None)},
+    "contradicted": {"contradiction": lambda _: Reason("contradicted", "")},
+}
+HELD_AT_THE_LAST = {
+    "eased ": {"finding": replace(FINDING, critical_since=DUE - 400)},
+    "cap": {"recent_stops": lambda: FULL_HOUR},
+}
+WARNED_AFRESH = {
+    "suspension-ended": {"tags": {"trainwarden:snooze-until": iso_time(DUE - 5)}},
+    "suspension-ended ": {"pause": Pause(is_on=False, changed=DUE - 5)},
+    "grace-changed": {"tags": {"trainwarden:grace": "2h"}},
+    "resolved": {"finding": replace(FINDING, fired=DUE - 200)},
+    "undelivered": {"warning_message": None},
+}
+
+
+@pytest.mark.parametrize(("reason", "change"), WITHDRAWN.items())
+def test_withdrawn(warned, reason, change):
+    case, message = warned
+    decided = plan(case, situation(DUE, warning_message=message, **change))
+    assert (decided.stops, decided.case.warning, decisions(decided)[0]) == (False, None, ("withdrawn", reason.strip()))
+    all_clears = [letter for letter in letters(decided) if letter.attributes["kind"] == "all-clear"]
+    assert len(all_clears) == (reason != "job-ended")
+    assert plan(decided.case, situation(DUE + 0.5, **change)) is None
+
+
+@pytest.mark.parametrize(("reason", "change"), (HELD | HELD_AT_THE_LAST).items())
+def test_held_once_and_stopped_when_the_obstacle_is_gone(warned, reason, change):
+    case, message = warned
+    decided = plan(case, situation(DUE, warning_message=message, **change))
+    assert (decided.stops, decisions(decided), letters(decided)) == (False, [("held", reason.strip())], [])
+    assert plan(decided.case, situation(DUE + 1, warning_message=message, **change)) is None
+    assert plan(decided.case, situation(DUE + 60, warning_message=message)).stops
+
+
+@pytest.mark.parametrize(("reason", "change"), WARNED_AFRESH.items())
+def test_warned_afresh(warned, reason, change):
+    case, message = warned
+    decided = plan(case, situation(DUE, **{"warning_message": message} | change))
+    assert (decided.stops, decisions(decided)) == (False, [("withdrawn", reason.strip()), ("warned", "low-gpu")])
+    assert decided.case.warning.stop_at >= DUE + 1800
+    assert [letter.attributes["kind"] for letter in letters(decided)] == ["warning"]
+
+
+@pytest.mark.parametrize("change", [*WITHDRAWN.values(), *HELD.values(), {"has_subscriber": lambda _: False}])
+def test_what_would_prevent_the_stop_also_prevents_the_warning(change):
+    decided = plan(Case(JOB.key), situation(DUE, **change))
+    assert decided is None or decided.case.warning is None
+
+
+def test_an_undelivered_warning_is_dropped_and_a_late_one_gives_the_whole_grace(warned):
+    case, message = warned
+    waiting = replace(message, accepted=None)
+    assert plan(case, situation(WARNED + 240, warning_message=waiting)) is None
+    replaced = plan(case, situation(DUE, warning_message=waiting))
+    assert not replaced.stops
+    assert replace(waiting, is_dropped=True) in replaced.others
+
+    late = replace(message, accepted=WARNED + 240)
+    assert plan(case, situation(DUE + 180, warning_message=late)) is None
+    assert plan(case, situation(DUE + 240, warning_message=late)).stops
+
+
+def test_a_warning_from_hours_ago_does_not_count(warned):
+    case, message = warned
+    decided = plan(case, situation(DUE + 7200, warning_message=message))
+    assert decisions(decided) == [("withdrawn", "lapsed"), ("warned", "low-gpu")]
+
+
+def test_a_stop_that_was_recorded_but_not_made_is_checked_again_from_the_start(warned):
+    case, message = warned
+    recorded = plan(case, situation(DUE, warning_message=message)).case
+    assert plan(recorded, situation(DUE + 120, warning_message=message)).stops
+    assert not plan(recorded, situation(DUE + 120, {"trainwarden": "notify"}, warning_message=message)).stops
+
+
+def test_a_refused_stop_is_told_once(warned):
+    case, message = warned
+    now, refusal = situation(DUE, warning_message=message), StopRefusal(False, "AccessDeniedException: no")
+    refused = plan(plan(case, now).case, now, refusal)
+    assert [letter.subject for letter in letters(refused)] == ["job could not be stopped"]
+    assert plan(refused.case, now, refusal) is None
+
+
+@pytest.mark.parametrize(("severity", "count"), [("info", 0), ("warning", 1)])
+def test_only_a_critical_finding_warns_and_info_is_never_pushed(severity, count):
+    decided = plan(Case(JOB.key), situation(WARNED, finding=replace(FINDING, severity=severity, critical_since=None)))
+    assert decisions(decided) == [("advised", "low-gpu")] * count
+
+
+def test_findings_of_one_moment_share_a_message_and_are_told_again_only_if_graver():
+    mild, other = replace(FINDING, severity="warning"), replace(FINDING, rule="unused-gpu", severity="warning")
+    tags = {"trainwarden": "notify", "trainwarden:owner": "vision"}
+    first = plan(Case(JOB.key), situation(WARNED, tags, state={"findings": [mild, other]}))
+    [letter] = letters(first)
+    assert ("unused-gpu (warning)" in letter.body, letter.attributes["owner"]) == (True, "vision")
+    assert plan(first.case, situation(WARNED + 60, tags, state={"findings": [mild, other]})) is None
+    graver = plan(first.case, situation(WARNED + 60, tags, state={"findings": [FINDING, other]}))
+    assert decisions(graver) == [("advised", "low-gpu")]

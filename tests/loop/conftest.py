@@ -1,0 +1,39 @@
+import json
+from contextlib import ExitStack, contextmanager
+from importlib import resources
+
+import jsonschema
+import pytest
+
+from tests.local.fixtures import IMAGE_PYTHON
+from trainwarden_infra.local import LocalCloud
+
+EVENTS = jsonschema.Draft202012Validator(
+    json.loads(resources.files("trainwarden.core").joinpath("events.schema.json").read_text())
+)
+
+
+@contextmanager
+def checked_cloud(assembly, **options):
+    """Unless a test takes them off the lists, no call may be denied and no Lambda may fail."""
+    with LocalCloud(assembly, evaluator_python=IMAGE_PYTHON, **options) as cloud:
+        cloud.expects_errors = False
+        yield cloud
+        assert not cloud.denied, cloud.recent_logs()
+        if not cloud.expects_errors:
+            assert not cloud.lambda_errors, cloud.recent_logs()
+            assert not any("Traceback" in evaluator.log for evaluator in cloud.processing_jobs), cloud.recent_logs()
+        for event in cloud.events:
+            if event["source"] == "trainwarden" and event["id"] != "forged":
+                EVENTS.validate(event["detail"])
+
+
+@pytest.fixture
+def open_cloud(assembly):
+    with ExitStack() as stack:
+        yield lambda assembly=assembly, **options: stack.enter_context(checked_cloud(assembly, **options))
+
+
+@pytest.fixture
+def cloud(open_cloud):
+    return open_cloud()

@@ -1,0 +1,115 @@
+"""The local cloud enforces the synthesized policies on every call. These tests show that it bites."""
+
+import pytest
+from botocore.exceptions import ClientError
+
+from tests.loop.scenes import (
+    MINUTE,
+    kinds,
+    role,
+    start,
+    start_slow,
+)
+
+
+def is_allowed(cloud, call):
+    try:
+        call()
+    except ClientError as error:
+        assert error.response["Error"]["Code"].startswith("AccessDenied")  # noqa: PT017
+        cloud.denied.pop()
+        return False
+    return True
+
+
+def remove_statement(cloud, role_arn, sid):
+    for document in cloud.policies.identity[role_arn]:
+        document["Statement"] = [each for each in document["Statement"] if each.get("Sid") != sid]
+
+
+@pytest.fixture
+def roles(cloud):
+    start(cloud, "launches-the-evaluator", "notify")
+    cloud.run(0)
+    named = {name: role(cloud, name) for name in ("enroll", "sweep", "act", "evaluator", "publish")}
+    everything = {"Statement": [{"Effect": "Allow", "Action": "s3:*", "Resource": "*"}]}
+    return named | {
+        "training": cloud.add_role("training", cloud.outputs["TrainingPolicy"]),
+        "training with all of S3": cloud.add_role("broad", everything),
+    }
+
+
+def test_only_act_may_stop_and_only_a_job_with_a_stopping_tag(cloud, roles):
+    def may_stop(who, policy):
+        job = start(cloud, f"job-{len(cloud.sagemaker.training_jobs)}", policy)
+        return is_allowed(
+            cloud, lambda: cloud.client("sagemaker", roles[who]).stop_training_job(TrainingJobName=job.name)
+        )
+
+    assert [who for who in roles if may_stop(who, "stop-idle")] == ["act"]
+    policies = [None, "off", "notify", "stop-idl", "stop-idle", "Stop-Slow"]
+    assert [policy for policy in policies if may_stop("act", policy)] == ["stop-idle", "Stop-Slow"]
+
+    arguments = {
+        "ResourceArn": start(cloud, "untagged", None).arn,
+        "Tags": [{"Key": "trainwarden", "Value": "stop-idle"}],
+    }
+    assert not any(
+        is_allowed(cloud, lambda arn=arn: cloud.client("sagemaker", arn).add_tags(**arguments))
+        for arn in roles.values()
+    )
+
+
+def test_each_prefix_and_each_kind_of_item_has_its_writers(cloud, roles):
+    def writers(service, operation, **arguments):
+        return {
+            who
+            for who, arn in roles.items()
+            if is_allowed(cloud, lambda arn=arn: getattr(cloud.client(service, arn), operation)(**arguments))
+        }
+
+    def of_object(key):
+        return writers("s3", "put_object", Bucket=cloud.outputs["Bucket"], Key=key, Body=b"")
+
+    def of_item(partition):
+        return writers(
+            "dynamodb", "put_item", TableName=cloud.outputs["Table"], Item={"pk": {"S": partition}, "sk": {"S": "x"}}
+        )
+
+    assert of_object("traces/x") == {"training", "training with all of S3"}
+    assert of_object("code/x") == {"publish"}
+    assert of_object("state/x") | of_object("reports/x") | of_object("x") <= {"evaluator"}
+    assert writers("s3", "list_objects_v2", Bucket=cloud.outputs["Bucket"], Prefix="traces/") == {
+        "evaluator",
+        "sweep",
+        "training with all of S3",
+    }
+    assert [of_item(partition) for partition in ("job#x", "state#x", "act#x", "control")] == [
+        {"enroll", "sweep"},
+        {"evaluator"},
+        {"act"},
+        set(),
+    ]
+
+
+def test_without_its_statement_the_stop_is_denied_and_the_owner_told(cloud):
+    remove_statement(cloud, role(cloud, "act"), "StopOptedInJobs")
+    job = start_slow(cloud)
+    cloud.run(20 * MINUTE)
+    assert (job.status, kinds(cloud, job)) == ("InProgress", ["warning", "stop-refused"])
+    assert {denial.call.operation for denial in cloud.denied} == {"StopTrainingJob"}
+    cloud.denied.clear()
+
+
+def test_a_condition_that_is_not_understood_fails_the_test(assembly):
+    from trainwarden_infra.local import LocalCloud
+    from trainwarden_infra.local.iam import UnsupportedPolicyError
+
+    def scene():
+        with LocalCloud(assembly) as cloud:
+            [document] = cloud.policies.identity[role(cloud, "act")]
+            document["Statement"][0]["Condition"] = {"DateLessThan": {"aws:CurrentTime": "2030-01-01T00:00:00Z"}}
+            cloud.run(2 * MINUTE)
+
+    with pytest.raises(UnsupportedPolicyError):
+        scene()

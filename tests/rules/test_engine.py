@@ -1,0 +1,132 @@
+import json
+from dataclasses import dataclass
+
+import pytest
+
+from tests.builders import START, episodes, judge, windows
+from trainwarden.core.policy import policy_from_options
+from trainwarden_rules.builtin.low_gpu import LowGpu
+from trainwarden_rules.engine import Engine
+from trainwarden_rules.registry import builtin_rules, make_catalogue
+from trainwarden_rules.rule import Clear, Duration, Holds, Rule, Unknown
+
+CLEAR, INFO, CRITICAL = 0, 1, 2
+
+
+@dataclass
+class State:
+    note: object = None
+
+
+class Told(Rule):
+    """Gives the verdict that the GPU reading stands for."""
+
+    name, description, state_type, resolves_after_s = "told", "", State, 120
+    for_ = Duration("3m", "")
+
+    def step(self, state, window):
+        if not (series := window.get("algo-1", "gpu.util")):
+            return Unknown("nothing")
+        severity = {INFO: "info", CRITICAL: "critical"}.get(series.values[0, 0])
+        return Holds(severity, f"{severity} at {(window.end - START) / 60:.0f}", "") if severity else Clear()
+
+
+@pytest.mark.parametrize(
+    ("minutes", "expected"),
+    [
+        ([INFO, INFO, CLEAR, INFO, INFO], []),
+        ([INFO, None, None, INFO, INFO], [("info", 0, 5, None)]),
+        ([INFO] * 3 + [CLEAR, INFO] * 5, [("info", 0, 3, None)]),
+        ([INFO] * 3 + [CLEAR, None, CLEAR] + [INFO] * 3, [("info", 0, 3, 3), ("info", 6, 9, None)]),
+        ([INFO] * 3 + [CRITICAL, INFO], [("critical", 0, 3, None)]),
+    ],
+    ids=["false resets pending", "unknown only waits", "no flapping", "a new episode", "severity is the peak"],
+)
+def test_state_machine(minutes, expected):
+    assert episodes("told", minutes, rules=[Told]) == expected
+
+
+def test_changes_are_reported_once_each():
+    engine, _ = judge([], rules=[Told])
+    minutes = [INFO] * 5 + [CRITICAL] * 3 + [INFO] + [CLEAR] * 4
+    changes = [(change, each.summary) for window in windows(minutes) for change, each in engine.step(window)]
+    assert changes == [("opened", "info at 3"), ("changed", "critical at 6"), ("resolved", "critical at 8")]
+
+
+@pytest.mark.parametrize("doubt", [None, CLEAR, INFO])
+def test_anything_but_critical_breaks_the_streak_that_a_stop_needs(doubt):
+    assert judge([CRITICAL] * 9 + [doubt], rules=[Told])[1][0].critical_since is None
+    assert judge([CRITICAL] * 9 + [doubt, CRITICAL], rules=[Told])[1][0].critical_since == START + 600
+
+
+def _raise(state, window):
+    raise KeyError("boom\n")
+
+
+def _scribble(state, window):
+    window.get("algo-1", "gpu.util").values[:] = 100
+
+
+def _keep_a_set(state, window):
+    state.note = {1}
+    return Clear()
+
+
+@pytest.mark.parametrize(
+    "step",
+    [_raise, _scribble, _keep_a_set, lambda *_: True, lambda *_: Holds("info", "", "", {"x": float("nan")})],
+    ids=["raises", "writes to shared arrays", "state is not JSON", "no verdict", "evidence is not JSON"],
+)
+def test_a_failing_rule_is_reported_and_harms_no_other(step):
+    broken = type("Broken", (Told,), {"step": staticmethod(step)})
+    engine, findings = judge([40] * 15, rules=[broken, LowGpu])
+    json.dumps(engine.save())
+    assert engine.not_judged["told"].startswith("the rule failed: ")
+    assert [finding.rule for finding in findings] == ["low-gpu"]
+
+
+def test_state_of_another_version_is_not_guessed_at():
+    engine, [finding] = judge([40] * 20)
+    saved = engine.save()
+    saved["low-gpu"]["version"] = 99
+    engine = Engine(builtin_rules(), engine.policy, START, saved)
+    assert "version 99" in engine.not_judged["low-gpu"]
+    assert finding.critical_since is not None
+    assert engine.firing[0].critical_since is None
+
+
+def test_changed_parameters_end_the_episode_and_count_afresh():
+    engine, _ = judge([])
+    changes = []
+    for minute, window in enumerate(windows([20] * 40)):
+        if minute == 20:
+            engine.policy = policy_from_options(make_catalogue(), settings=["low-gpu.below=30"])
+        changes += [(change, minute, each.parameters["below"]) for change, each in engine.step(window)]
+    assert changes == [("opened", 14, 45), ("resolved", 20, 45), ("opened", 34, 30)]
+
+
+def test_a_silenced_rule_keeps_its_baseline():
+    engine, _ = judge([], "low-gpu=off")
+    for minute, window in enumerate(windows([95] * 200 + [10] * 20)):
+        if minute == 200:
+            assert engine.not_judged["low-gpu"] == "turned off"
+            engine.policy = policy_from_options(make_catalogue())
+        engine.step(window)
+    assert [(finding.rule, finding.severity) for finding in engine.firing] == [("low-gpu", "info")]
+
+
+@pytest.mark.parametrize("rule", builtin_rules(), ids=lambda rule: rule.name)
+def test_every_rule_meets_the_contract(rule):
+    info = rule.info()
+    assert rule.__module__.endswith(rule.name.replace("-", "_"))
+    assert info.description.endswith(".")
+    for parameter in info.parameters.values():
+        assert parameter.parse(parameter.spell(parameter.default)) == parameter.default
+    # Traces come from the job itself, so no rule may stop it on their word alone.
+    assert bool(rule.stopped_by) == bool(info.refutations)
+    assert all(refutation.parameter in info.parameters for refutation in info.refutations)
+
+
+def test_state_does_not_grow_with_the_run():
+    sizes = [len(json.dumps(judge([[40, 0]] * minutes, gpus=2)[0].save())) for minutes in (60, 48 * 60)]
+    assert sizes[1] < 1.05 * sizes[0]

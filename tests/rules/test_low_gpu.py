@@ -1,0 +1,70 @@
+import math
+
+import pytest
+
+from tests.builders import START, episodes, finding_of, judge
+
+CASES = {
+    "a healthy run": ([95] * 120, []),
+    "exactly at the threshold": ([45] * 60, []),
+    "steadily low": ([40] * 20, [("critical", 0, 15, None)]),
+    "one minute short": ([40] * 14, []),
+    "the start-up does not count": ([0] * 10 + [40] * 20, [("critical", 10, 25, None)]),
+    "a long start-up with compile bursts": (([2] * 5 + [25, 35]) * 2 + [1] * 6 + [99] * 30, []),
+    "half an hour of preparation after one touch of the GPU": ([3] + [0] * 35 + [95] * 60, []),
+    "slight use that outlasts any start-up": ([3] * 40, [("critical", 15, 30, None)]),
+    "a GPU that is never used only warns": ([0] * 300, [("warning", 45, 60, None)]),
+    "low on average, though single minutes are high": ([10, 10, 80] * 10, [("critical", 0, 15, None)]),
+    "high on average, though single minutes are low": ([10, 95, 95] * 40, []),
+    "a short dip": ([95] * 60 + [0] * 12 + [95] * 30, []),
+    "an evaluation in a good run": ([95] * 120 + [10] * 20 + [95] * 30, [("info", 120, 135, 146)]),
+    "a dip of an hour": ([95] * 300 + [10] * 60, [("warning", 300, 315, None)]),
+    "a dip that drags the whole run down": ([95] * 20 + [10] * 40, [("critical", 20, 35, None)]),
+    "a hole neither counts nor resets": ([40] * 10 + [None] * 30 + [40] * 5, [("critical", 0, 45, None)]),
+    "a hole does not resolve": ([40] * 15 + [None] * 60, [("critical", 0, 15, None)]),
+    "recovery": ([40] * 30 + [95] * 10, [("critical", 0, 15, 31)]),
+}
+
+
+@pytest.mark.parametrize(("minutes", "expected"), CASES.values(), ids=CASES)
+def test_episodes(minutes, expected):
+    assert episodes("low-gpu", minutes) == expected
+
+
+def test_the_mean_is_over_every_gpu_paid_for():
+    finding = finding_of("low-gpu", [[100, 0, 0, 0]] * 15, gpus=4)
+    assert finding.evidence["gpu_util_mean"] == 25
+    assert finding.summary == "The 4 GPUs were 25% busy over 15 min, and 25% since work began."
+
+
+def test_a_pooled_mean_counts_for_all_its_gpus():
+    assert finding_of("low-gpu", [30] * 15, gpus=8, hosts=2, pooled={"gpu.util": 8}).evidence["gpus"] == 16
+
+
+def test_parameters():
+    assert episodes("low-gpu", [40] * 30, "low-gpu.below=30") == []
+    assert episodes("low-gpu", [40] * 30, "low-gpu.for=10m") == [("critical", 0, 10, None)]
+    assert episodes("low-gpu", [3] * 5, "low-gpu.for=2m", "low-gpu.startup=0") == [("critical", 0, 2, None)]
+
+
+def test_a_rise_blocks_a_stop_before_the_mean_has_recovered():
+    assert finding_of("low-gpu", [10] * 30).critical_since == START + 14 * 60
+    finding = finding_of("low-gpu", [10] * 30 + [95] * 2)
+    assert (finding.resolved, finding.critical_since) == (None, None)
+
+
+@pytest.mark.parametrize(
+    ("minute", "options", "reason"),
+    [
+        ({"gpu.util": [10, math.nan]}, {"gpus": 2}, "no utilisation data for some GPUs of algo-1"),
+        ({("algo-1", "gpu.util"): [10]}, {"hosts": 2}, "no utilisation data for some GPUs of algo-2"),
+        ({"gpu.memory_used": [10]}, {}, "no GPU utilisation data"),
+        ({"gpu.util": [0], "cpu.util": [90]}, {"gpus": 0}, "no GPUs"),
+        (10, {"unseen_hardware": "Trainium"}, "Trainium"),
+        (0, {}, "the job was still starting up"),
+    ],
+)
+def test_not_judged(minute, options, reason):
+    engine, findings = judge([minute] * 40, **options)
+    assert engine.not_judged["low-gpu"] == reason
+    assert findings == []
