@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 LOCK := $(BIN)/uv pip compile --quiet --universal --no-header --no-annotate
 
-.PHONY: setup demo test lint test-frameworks bench lock
+.PHONY: setup demo test lint test-frameworks lock
 
 setup: .venv/.ready node_modules/.ready
 
@@ -10,8 +10,12 @@ demo: .venv/.ready
 	@$(BIN)/python -m trainwarden_cli.demo $${TRACE:+--trace="$$TRACE"} $${POLICY:+--policy="$$POLICY"} \
 		$${TRACE_COLUMNS:+--columns="$$TRACE_COLUMNS"}
 
-test: lint node_modules/.ready .venv-image/.ready
-	$(BIN)/pytest -n 2 --dist loadgroup
+test: lint node_modules/.ready .venv-image/.ready .venv-lambda/.ready
+	$(BIN)/pytest -n 2 --dist loadgroup -m "not frameworks"
+
+# The tests that need PyTorch, TensorFlow or a browser. pytest's status 5 means that there is none.
+test-frameworks: .venv/.ready
+	$(BIN)/pytest -q -m frameworks || test $$? -eq 5
 
 lint: .venv/.ready
 	$(BIN)/ruff check .
@@ -34,6 +38,12 @@ lock: .venv/.ready
 .venv-image/.ready: requirements/image.txt | .venv/.ready
 	$(BIN)/uv venv --quiet --clear --python "$$($(BIN)/python scripts/find_python.py 3.12)" .venv-image
 	$(BIN)/uv pip sync --quiet --python .venv-image/bin/python --compile-bytecode requirements/image.txt
+	@touch $@
+
+# Lambda's Python, with only its runtime client.
+.venv-lambda/.ready: requirements/dev.txt | .venv/.ready
+	$(BIN)/uv venv --quiet --clear --python "$$($(BIN)/python scripts/find_python.py 3.12)" .venv-lambda
+	$(BIN)/uv pip install --quiet --python .venv-lambda/bin/python --constraint requirements/dev.txt awslambdaric
 	@touch $@
 
 node_modules/.ready: package-lock.json

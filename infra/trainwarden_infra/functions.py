@@ -33,7 +33,7 @@ class Handler(Construct):
             self,
             "Function",
             description=f"trainwarden {name}",
-            runtime=lambda_.Runtime.PYTHON_3_14,
+            runtime=lambda_.Runtime.PYTHON_3_12,
             handler=f"trainwarden_lambdas.{name}.handler",
             code=code,
             role=self.role,
@@ -42,6 +42,7 @@ class Handler(Construct):
             memory_size=512,
             timeout=Duration.minutes(4),
         )
+        acknowledge(self.function, "AwsSolutions-L1", "It is the evaluator's Python version, on which the tests run.")
 
     def allow(self, statements: Iterable[iam.PolicyStatement]) -> None:
         for each in statements:

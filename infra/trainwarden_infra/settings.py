@@ -1,7 +1,8 @@
 """The settings of a deployment, checked at synthesis."""
 
+import difflib
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -52,9 +53,13 @@ class Settings:
             _require("evaluator_image", self.evaluator_image, ECR_IMAGE, "the URI of an image in ECR")
 
     @classmethod
-    def from_context(cls, look_up: Callable[[str], Any]) -> "Settings":
+    def from_context(cls, context: Mapping[str, Any]) -> "Settings":
         """Reads `cdk deploy -c NAME=VALUE`, where every value is text, or cdk.json, where it need not be."""
-        values = {name: value for name in cls.__dataclass_fields__ if (value := look_up(name)) is not None}
+        values = {name: value for name, value in context.items() if name in cls.__dataclass_fields__}
+        # The context also holds the CDK's own keys, so only near misses are refused. A mistyped dry_run is costly.
+        for name in context.keys() - values.keys():
+            if nearest := difflib.get_close_matches(name.lower(), list(cls.__dataclass_fields__), n=1, cutoff=0.7):
+                raise _mistake(name, context[name], f"unknown setting; did you mean {nearest[0]}?")
         if isinstance(text := values.get("dry_run"), str):
             values["dry_run"] = {"true": True, "false": False}.get(text.lower(), text)
         if isinstance(text := values.get("max_stops_per_hour"), str) and text.isdecimal():

@@ -33,5 +33,5 @@ class TrainwardenStack(Stack):
 
 def build_app(context: Mapping[str, str] | None = None, outdir: str | None = None) -> App:
     app = App(context=context, outdir=outdir)
-    TrainwardenStack(app, "Trainwarden", Settings.from_context(app.node.try_get_context))
+    TrainwardenStack(app, "Trainwarden", Settings.from_context(app.node.get_all_context()))
     return app

@@ -1,4 +1,4 @@
-"""Fixtures for any test folder. Its conftest.py imports them: `from tests.local.fixtures import *`."""
+"""Fixtures for any test folder. tests/conftest.py imports them."""
 
 import fcntl
 import hashlib
@@ -10,10 +10,9 @@ import pytest
 
 from trainwarden_infra.local import Assembly, synthesize
 
-__all__ = ["assembly", "synthesized"]
-
 ROOT = Path(__file__).resolve().parents[2]
 IMAGE_PYTHON = ROOT / ".venv-image" / "bin" / "python"
+LAMBDA_PYTHON = ROOT / ".venv-lambda" / "bin" / "python"
 EMAIL = "team@example.com"
 
 

@@ -5,7 +5,7 @@ from importlib import resources
 import jsonschema
 import pytest
 
-from tests.local.fixtures import IMAGE_PYTHON
+from tests.local.fixtures import IMAGE_PYTHON, LAMBDA_PYTHON
 from trainwarden_infra.local import LocalCloud
 
 EVENTS = jsonschema.Draft202012Validator(
@@ -16,7 +16,7 @@ EVENTS = jsonschema.Draft202012Validator(
 @contextmanager
 def checked_cloud(assembly, **options):
     """Unless a test takes them off the lists, no call may be denied and no Lambda may fail."""
-    with LocalCloud(assembly, evaluator_python=IMAGE_PYTHON, **options) as cloud:
+    with LocalCloud(assembly, evaluator_python=IMAGE_PYTHON, lambda_python=LAMBDA_PYTHON, **options) as cloud:
         cloud.expects_errors = False
         yield cloud
         assert not cloud.denied, cloud.recent_logs()

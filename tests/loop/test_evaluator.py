@@ -207,7 +207,7 @@ def test_it_hands_over_on_a_stop_on_a_deploy_and_before_its_runtime_limit(open_c
         "Stopped on request.",
         "Handing over: a deploy has changed the code or the settings.",
         "Handing over before the runtime limit.",
-        None,
+        "",
     ]
     assert (episodes(cloud, job), kinds(cloud, job)) == ([("low-gpu", 0, 15, None)], ["advice"])
 

@@ -32,7 +32,7 @@ def roles(cloud):
     start(cloud, "launches-the-evaluator", "notify")
     cloud.run(0)
     named = {name: role(cloud, name) for name in ("enroll", "sweep", "act", "evaluator", "publish")}
-    everything = {"Statement": [{"Effect": "Allow", "Action": "s3:*", "Resource": "*"}]}
+    everything = {"Version": "2012-10-17", "Statement": [{"Effect": "Allow", "Action": "s3:*", "Resource": "*"}]}
     return named | {
         "training": cloud.add_role("training", cloud.outputs["TrainingPolicy"]),
         "training with all of S3": cloud.add_role("broad", everything),

@@ -55,7 +55,7 @@ def test_what_the_owner_does_after_a_warning_is_heeded(cloud):
     names = ("untouched", "untagged", "relaxed", "snoozed", "mistyped")
     untouched, untagged, relaxed, snoozed, mistyped = jobs = [start_slow(cloud, name) for name in names]
     until_warned(cloud, mistyped)
-    cloud.route_events(lambda event: [] if "Enrollment" in event["resources"][0] else None)
+    cloud.route_events(lambda event: [] if "Enrollment" in str(event["resources"]) else None)
     sagemaker = cloud.client("sagemaker")
     sagemaker.delete_tags(ResourceArn=untagged.arn, TagKeys=["trainwarden"])
     tag(cloud, relaxed, trainwarden="notify")
@@ -105,7 +105,7 @@ def test_a_new_job_with_a_warned_jobs_name_is_not_stopped(cloud):
     old = start_slow(cloud, "job")
     until_warned(cloud, old)
     cloud.route_events(
-        lambda event: [] if event["source"] == "aws.sagemaker" or "Enrollment" in event["resources"][0] else None
+        lambda event: [] if event["source"] == "aws.sagemaker" or "Enrollment" in str(event["resources"]) else None
     )
     old.fail("AlgorithmError")
     cloud.client("sagemaker").delete_training_job(TrainingJobName="job")

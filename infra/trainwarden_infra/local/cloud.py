@@ -41,6 +41,7 @@ class LocalCloud:
         assembly: Assembly | None = None,
         *,
         evaluator_python: str | Path = sys.executable,
+        lambda_python: str | Path = sys.executable,
         start: float = DEFAULT_START,
         confirm_subscriptions: bool = True,
         sagemaker: SageMakerSettings | None = None,
@@ -64,7 +65,7 @@ class LocalCloud:
             cleanup.enter_context(connections.in_this_process())
 
             deliveries = Agenda()
-            self.lambdas = Lambdas(timeline, deliveries, connections, folder)
+            self.lambdas = Lambdas(timeline, deliveries, connections, folder, Path(lambda_python).absolute())
             cleanup.callback(self.lambdas.close)
             self._events = Events(timeline, deliveries, self.lambdas, connections, self.access)
             self.sns = Sns(timeline, confirm_subscriptions)
@@ -261,6 +262,8 @@ class LocalCloud:
             self._timeline.advance_to(min(self.now + step, end))
             for callback in list(self._step_callbacks):
                 callback(self.now)
+            # What happened during the step is known before the evaluator looks, as it would be on a real clock.
+            self._events.deliver_due()
             self.sagemaker.run_processing_jobs()
             self._deliver()
         return met

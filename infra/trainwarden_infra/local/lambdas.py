@@ -67,7 +67,9 @@ class LambdaError(Exception):
 
 
 class Lambdas:
-    def __init__(self, timeline: Timeline, deliveries: Agenda, connections: Connections, folder: Path) -> None:
+    def __init__(
+        self, timeline: Timeline, deliveries: Agenda, connections: Connections, folder: Path, python: Path
+    ) -> None:
         self.functions: dict[str, Function] = {}
         self.invocations: list[Invocation] = []
         self.failed_events: list[Json] = []
@@ -79,7 +81,8 @@ class Lambdas:
         self._sandboxes: list[Sandbox] = []
         self._idle: dict[str, list[Sandbox]] = {}
         self._lock = threading.Lock()
-        link_runtime(self._runtime)
+        self._python = python
+        link_runtime(python, self._runtime)
 
     def find(self, name: str) -> Function:
         """By name or ARN, or by a part of the handler's dotted path, such as `act`."""
@@ -172,7 +175,7 @@ class Lambdas:
                 "LAMBDA_TASK_ROOT": str(function.code),
                 **self._connections.bare_environment(function.role_arn, str(function.code), str(self._runtime)),
             }
-            self._sandboxes.append(Sandbox(function.handler, function.code, environment, self._folder))
+            self._sandboxes.append(Sandbox(self._python, function.handler, function.code, environment, self._folder))
             return self._sandboxes[-1]
 
     def _return_sandbox(self, function: Function, sandbox: Sandbox) -> None:

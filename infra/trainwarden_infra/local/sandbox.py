@@ -1,13 +1,12 @@
 """One Lambda execution environment: AWS's own runtime client in a process that sees only the function's zip."""
 
+import functools
 import hashlib
-import importlib.util
 import io
 import json
 import queue
 import shutil
 import subprocess
-import sys
 import tempfile
 import threading
 import time
@@ -22,6 +21,7 @@ from trainwarden_infra.local.account import PATIENCE_S, LocalCloudError
 from trainwarden_infra.local.server import HOST, HttpReply, HttpRequest, LoopbackServer
 
 _RUNTIME_MODULES = ("awslambdaric", "runtime_client", "simplejson", "snapshot_restore_py")
+_FIND_MODULES = "import importlib.util, sys\nfor name in sys.argv[1:]: print(importlib.util.find_spec(name).origin)"
 _MAX_UNPACKED_BYTES = 250 * 2**20
 
 
@@ -31,15 +31,22 @@ class Outcome:
     failed: bool
 
 
-def link_runtime(folder: Path) -> None:
-    """Fills a folder with the runtime client and what it imports, and with nothing else that is installed."""
+def link_runtime(python: Path, folder: Path) -> None:
+    """Fills a folder with that Python's runtime client and what it imports, and with nothing else that is installed."""
     folder.mkdir()
-    for name in _RUNTIME_MODULES:
-        spec = importlib.util.find_spec(name)
-        if spec is None or spec.origin is None:
-            raise LocalCloudError(f"{name} is missing: install trainwarden[local]")
-        source = Path(spec.origin).parent if spec.submodule_search_locations else Path(spec.origin)
+    for source in _runtime_sources(python):
         (folder / source.name).symlink_to(source)
+
+
+@functools.cache
+def _runtime_sources(python: Path) -> list[Path]:
+    found = subprocess.run(
+        [python, "-c", _FIND_MODULES, *_RUNTIME_MODULES], capture_output=True, text=True, check=False
+    )
+    if found.returncode:
+        raise LocalCloudError(f"{python} lacks awslambdaric, which trainwarden[local] installs")
+    origins = map(Path, found.stdout.splitlines())
+    return [origin.parent if origin.name == "__init__.py" else origin for origin in origins]
 
 
 def unpack(code: bytes, cache: Path) -> Path:
@@ -61,7 +68,7 @@ def unpack(code: bytes, cache: Path) -> Path:
 class Sandbox:
     """Serves Lambda's runtime API to one process, one invocation at a time."""
 
-    def __init__(self, handler: str, code: Path, environment: Mapping[str, str], logs: Path) -> None:
+    def __init__(self, python: Path, handler: str, code: Path, environment: Mapping[str, str], logs: Path) -> None:
         self.usable = True
         self._invocations: queue.SimpleQueue[HttpReply] = queue.SimpleQueue()
         self._outcomes: queue.SimpleQueue[Outcome] = queue.SimpleQueue()
@@ -72,7 +79,7 @@ class Sandbox:
         with self._log_file.open("wb") as log:
             # -S leaves site-packages off the path, and with it the development environment.
             self._process = subprocess.Popen(
-                [sys.executable, "-S", "-m", "awslambdaric", handler],
+                [python, "-S", "-m", "awslambdaric", handler],
                 cwd=code,
                 env={**environment, "AWS_LAMBDA_RUNTIME_API": f"{HOST}:{self._server.port}"},
                 stdin=subprocess.DEVNULL,

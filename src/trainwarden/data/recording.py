@@ -111,7 +111,9 @@ class Recording:
             remaining -= self._intervals[median]
             if remaining <= 0:
                 break
-        return min(max(math.ceil(median * 0.95 / WINDOW_S), 1) * WINDOW_S, _LONGEST_WINDOW_S)
+        # Longer pauses between samples are holes.
+        length_s = max(math.ceil(median * 0.95 / WINDOW_S), 1) * WINDOW_S
+        return length_s if length_s <= _LONGEST_WINDOW_S else WINDOW_S
 
     def _host_names(self) -> dict[str, str]:
         """Logs that name no host are of one host if they follow each other, and of several if they overlap."""

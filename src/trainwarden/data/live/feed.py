@@ -67,7 +67,7 @@ class Feed:
     def advance(self, now: float, confirm_run: Callable[[], Run] | None = None) -> Iterator[Window]:
         """The windows that can close at `now`. If a read fails this raises, so unread time never passes for silence.
 
-        `confirm_run` is asked once, before the first empty window: a job that has ended is not silent.
+        `confirm_run` is asked once, before giving up on overdue data: a job that has ended is not silent.
         """
         reach = max(_CATCH_UP_HOST_S / len(self._facts.hosts), _LEAST_CATCH_UP_S, self._window_s)
         horizon = min(now, window_end(self.closed + reach, self._window_s))
@@ -80,7 +80,7 @@ class Feed:
             if parts is None:
                 break
             window = assemble(parts, self.closed, end, self._facts)
-            if confirm_run and not window.hosts_heard:
+            if confirm_run and (not window.hosts_heard or self._traces_end_here(end)):
                 self.run, confirm_run = confirm_run(), None
                 continue
             if self.traces:
@@ -121,10 +121,17 @@ class Feed:
             self.traces_are_readable = False
             self._notes.say("traces", f"cannot be read ({error_line(error).partition(':')[0]}), so CloudWatch is used")
 
+    def _traces_are_overdue(self, end: float) -> bool:
+        traces = self.traces
+        return traces is not None and not all(traces.has_arrived(host, self.closed, end) for host in self._facts.hosts)
+
+    def _traces_end_here(self, end: float) -> bool:
+        return bool(self.traces and self.traces.buffer.peek(self.closed)) and self._traces_are_overdue(end)
+
     def _gather(self, end: float, horizon: float, now: float) -> list[Part] | None:
         """The parts of the next window, or None while more are expected."""
         hosts, start, traces = self._facts.hosts, self.closed, self.traces
-        if traces and now < end + traces.lateness_s and not all(traces.has_arrived(h, start, end) for h in hosts):
+        if traces and now < end + traces.lateness_s and self._traces_are_overdue(end):
             return None
         parts = list(traces.buffer.peek(start)) if traces else []
         traced = {(part.host, part.signal) for part in parts if isinstance(part, Series) and part.devices_seen}
