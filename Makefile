@@ -13,9 +13,9 @@ demo: .venv/.ready
 test: lint node_modules/.ready .venv-image/.ready .venv-lambda/.ready
 	$(BIN)/pytest -n 2 --dist loadgroup -m "not frameworks"
 
-# The tests that need PyTorch, TensorFlow or a browser. pytest's status 5 means that there is none.
-test-frameworks: .venv/.ready
-	$(BIN)/pytest -q -m frameworks || test $$? -eq 5
+# The tests that need PyTorch, TensorFlow or a SageMaker SDK.
+test-frameworks: .venv-image/.ready .venv-lambda/.ready .venv-frameworks/.ready .venv-sdk2/.ready .venv-sdk3/.ready
+	$(BIN)/pytest -n 2 --dist loadgroup -m frameworks
 
 lint: .venv/.ready
 	$(BIN)/ruff check .
@@ -26,6 +26,9 @@ lint: .venv/.ready
 lock: .venv/.ready
 	$(LOCK) --python-version 3.11 --extra all --group dev pyproject.toml -o requirements/dev.txt
 	$(LOCK) --python-version 3.12 requirements/image.in -o requirements/image.txt
+	for name in frameworks sdk2 sdk3; do \
+		$(LOCK) --python-version 3.11 --excludes requirements/unlocked.txt requirements/$$name.in -o requirements/$$name.txt; \
+	done
 
 .venv/.ready: requirements/dev.txt pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: set PYTHON")'
@@ -44,6 +47,18 @@ lock: .venv/.ready
 .venv-lambda/.ready: requirements/dev.txt | .venv/.ready
 	$(BIN)/uv venv --quiet --clear --python "$$($(BIN)/python scripts/find_python.py 3.12)" .venv-lambda
 	$(BIN)/uv pip install --quiet --python .venv-lambda/bin/python --constraint requirements/dev.txt awslambdaric
+	@touch $@
+
+# pip, unlike uv, follows PIP_FIND_LINKS and PIP_INDEX_URL: point one at PyTorch's CPU builds to save several GB.
+.venv-frameworks/.ready: requirements/frameworks.txt | .venv/.ready
+	$(BIN)/uv venv --quiet --clear --seed --python $(BIN)/python .venv-frameworks
+	.venv-frameworks/bin/pip install --quiet torch==2.13.0
+	$(BIN)/uv pip install --quiet --python .venv-frameworks/bin/python --compile-bytecode --no-deps -r $<
+	@touch $@
+
+.venv-sdk%/.ready: requirements/sdk%.txt | .venv/.ready
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
+	$(BIN)/uv pip install --quiet --python $(@D)/bin/python --no-deps -r $<
 	@touch $@
 
 node_modules/.ready: package-lock.json

@@ -3,12 +3,12 @@
 import importlib.metadata
 import importlib.util
 import json
-import zipfile
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 from packaging.requirements import Requirement
 
+from trainwarden.archives import zipped
 from trainwarden.core import records
 from trainwarden.core.aws import SERVICES
 from trainwarden.core.deployment import SETTINGS_FILE, DeployedSettings
@@ -73,12 +73,5 @@ def _is_needed(path: PurePosixPath) -> bool:
 
 
 def _write(files: Files, archive: Path) -> Path:
-    """The same files always give the same bytes, so an unchanged deployment keeps its evaluator."""
-    folders = {f"{parent}/": b"" for name in files for parent in PurePosixPath(name).parents if parent.name}
-    with zipfile.ZipFile(archive, "w") as target:
-        for name, body in sorted((folders | files).items()):
-            entry = zipfile.ZipInfo(name)
-            entry.create_system = 3
-            entry.external_attr = (0o40755 if name in folders else 0o100644) << 16
-            target.writestr(entry, body, zipfile.ZIP_STORED if name in folders else zipfile.ZIP_DEFLATED)
+    archive.write_bytes(zipped(files))
     return archive

@@ -7,8 +7,9 @@ from typing import Any, ClassVar, Generic, TypeVar
 from trainwarden.core import records
 from trainwarden.core.catalogue import DURATION, ParameterInfo, Refutation, RuleInfo
 from trainwarden.core.findings import Severity
-from trainwarden.core.times import DAY, parse_duration
+from trainwarden.core.times import DAY
 from trainwarden.data.model import Window
+from trainwarden.durations import parse_duration
 
 StateT = TypeVar("StateT")
 

@@ -13,6 +13,7 @@ from trainwarden_infra.local import Assembly, synthesize
 ROOT = Path(__file__).resolve().parents[2]
 IMAGE_PYTHON = ROOT / ".venv-image" / "bin" / "python"
 LAMBDA_PYTHON = ROOT / ".venv-lambda" / "bin" / "python"
+FRAMEWORKS_PYTHON = ROOT / ".venv-frameworks" / "bin" / "python"
 EMAIL = "team@example.com"
 
 

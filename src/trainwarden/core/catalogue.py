@@ -4,7 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-from trainwarden.core.times import DAY, MINUTE, parse_duration, tag_duration
+from trainwarden.core.times import DAY, MINUTE, tag_duration
+from trainwarden.durations import parse_duration
 
 NOTIFY = "notify"
 STOP_IDLE = "stop-idle"

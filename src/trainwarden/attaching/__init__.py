@@ -1,0 +1,1 @@
+"""Adds the collector to a training job."""
