@@ -42,6 +42,7 @@ class LocalCloud:
         *,
         evaluator_python: str | Path = sys.executable,
         lambda_python: str | Path = sys.executable,
+        training_python: str | Path | None = None,
         start: float = DEFAULT_START,
         confirm_subscriptions: bool = True,
         sagemaker: SageMakerSettings | None = None,
@@ -74,8 +75,10 @@ class LocalCloud:
             self.sagemaker: SageMaker = SageMaker(
                 Surroundings(timeline, settings, self._moto.locks["sagemaker"], self._events.emit),
                 Machine(Path(evaluator_python).absolute(), folder / "processing", connections),
+                Machine(Path(training_python or sys.executable).absolute(), folder / "training", connections),
                 self.policies,
             )
+            self.sagemaker.runs_entry_points = training_python is not None
             cleanup.callback(self.sagemaker.close)
             gateway.models.update(
                 cloudformation=cloudformation.refusals(),
@@ -249,7 +252,9 @@ class LocalCloud:
         talkative = [each for each in self.lambdas.invocations if each.log and not each.failed]
         for each in self.lambda_errors[-3:] + talkative[-5:]:
             parts.append(f"--- {each.function}, {self.now - each.time:g} s ago\n{each.log[-3000:] or each.result}")
-        for job in self.processing_jobs[-3:]:
+        trainings = [job for job in self.sagemaker.training_jobs.values() if job.containers]
+        jobs: list[TrainingJob | ProcessingJob] = [*trainings[-3:], *self.processing_jobs[-3:]]
+        for job in jobs:
             parts.append(f"--- {job.name}: {job.status} {job.failure_reason or ''}\n{job.log[-3000:]}")
         return "\n".join(parts)
 
@@ -260,8 +265,10 @@ class LocalCloud:
         self._deliver()
         while not (met := condition()) and self.now < end:
             self._timeline.advance_to(min(self.now + step, end))
+            self.sagemaker.run_training_jobs()
             for callback in list(self._step_callbacks):
                 callback(self.now)
+            self.sagemaker.sync_checkpoints()
             # What happened during the step is known before the evaluator looks, as it would be on a real clock.
             self._events.deliver_due()
             self.sagemaker.run_processing_jobs()

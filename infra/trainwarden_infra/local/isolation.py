@@ -68,8 +68,8 @@ class Connections:
                 self._clients[service, caller] = client
             return self._clients[service, caller]
 
-    def bare_environment(self, caller: str, *python_path: str) -> dict[str, str]:
-        """For a process in the cloud, which inherits nothing."""
+    def bare_environment(self, caller: str | None, *python_path: str) -> dict[str, str]:
+        """For a process in the cloud, which inherits nothing. With no caller it has no credentials or endpoint."""
         return {"PATH": os.defpath, "LANG": "C.UTF-8", "TZ": "UTC", "PYTHONNOUSERSITE": "1"} | self._settings(
             caller, *python_path
         )
@@ -91,7 +91,7 @@ class Connections:
         for client in self._clients.values():
             client.close()
 
-    def _settings(self, caller: str, *python_path: str) -> dict[str, str]:
+    def _settings(self, caller: str | None, *python_path: str) -> dict[str, str]:
         return self._aws_settings(caller) | {
             "HOME": str(self._home),
             "PYTHONPATH": os.pathsep.join([*filter(None, python_path), str(self._clock_folder)]),
@@ -99,14 +99,14 @@ class Connections:
             child_clock.TIME_FILE_VARIABLE: str(self._time_file),
         }
 
-    def _aws_settings(self, caller: str) -> dict[str, str]:
-        return {
+    def _aws_settings(self, caller: str | None) -> dict[str, str]:
+        offline = {"AWS_REGION": REGION, "AWS_DEFAULT_REGION": REGION, **own_settings.READ_NOTHING}
+        if caller is None:
+            return offline
+        return offline | {
             "AWS_ENDPOINT_URL": self.endpoint,
-            "AWS_REGION": REGION,
-            "AWS_DEFAULT_REGION": REGION,
             "AWS_ACCESS_KEY_ID": self._access.access_key(caller),
             "AWS_SECRET_ACCESS_KEY": _SECRET,
-            **own_settings.READ_NOTHING,
             "no_proxy": "*",  # macOS otherwise applies the system's proxy
         }
 

@@ -20,6 +20,7 @@ class SageMakerSettings:
     max_runtime_s: int = 5 * 86400
     processing_start_s: float = 240
     processing_stop_grace_s: float = 120  # from SIGINT to SIGKILL
+    training_stop_real_s: float = 10  # the least real time from a training process's SIGTERM to its SIGKILL
     search_lag_s: float = 0
     page_size: int = 100  # the most that a listing gives, whatever was asked for
     rate_limits: bool = False

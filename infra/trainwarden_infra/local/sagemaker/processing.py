@@ -5,8 +5,9 @@ import signal
 from botocore.exceptions import ClientError
 
 from trainwarden_infra.local.account import Json
-from trainwarden_infra.local.sagemaker.container import Container, Machine
+from trainwarden_infra.local.sagemaker.container import Machine
 from trainwarden_infra.local.sagemaker.jobs import Job, Surroundings
+from trainwarden_infra.local.sagemaker.processing_container import ProcessingContainer
 
 
 class ProcessingJob(Job):
@@ -17,7 +18,7 @@ class ProcessingJob(Job):
         self.cluster: Json = request["ProcessingResources"]["ClusterConfig"]
         self.exit_message = ""
         self._machine = machine
-        self._containers: list[Container] = []
+        self._containers: list[ProcessingContainer] = []
         self._kill_at: float | None = None
         self._changed()
         self._after(surroundings.settings.processing_start_s, self._provision)
@@ -74,7 +75,7 @@ class ProcessingJob(Job):
 
     def _launch(self) -> None:
         hosts = [f"algo-{number + 1}" for number in range(self.cluster["InstanceCount"])]
-        self._containers = [Container(self._machine, self.describe(), host, hosts) for host in hosts]
+        self._containers = [ProcessingContainer(self._machine, self.describe(), host, hosts) for host in hosts]
         try:
             for container in self._containers:
                 container.download_inputs()

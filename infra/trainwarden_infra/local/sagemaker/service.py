@@ -10,6 +10,7 @@ from trainwarden_infra.local.sagemaker import listing
 from trainwarden_infra.local.sagemaker.container import Machine
 from trainwarden_infra.local.sagemaker.jobs import Job, Surroundings
 from trainwarden_infra.local.sagemaker.processing import ProcessingJob
+from trainwarden_infra.local.sagemaker.real_training import RealTrainingJob
 from trainwarden_infra.local.sagemaker.training import Plan, TrainingJob, uses_profiler
 from trainwarden_infra.local.validation import validate
 
@@ -26,14 +27,16 @@ _DEBUGGER_FIELDS = {"DebugHookConfig", "DebugRuleConfigurations", "ProfilerRuleC
 
 
 class SageMaker:
-    def __init__(self, surroundings: Surroundings, machine: Machine, policies: Policies) -> None:
+    def __init__(self, surroundings: Surroundings, processing: Machine, training: Machine, policies: Policies) -> None:
         self.settings = surroundings.settings
         self.training_jobs: dict[str, TrainingJob] = {}
         self.processing_jobs: dict[str, ProcessingJob] = {}
         self.plans: dict[str, Plan] = {}  # by name, for jobs yet to be created
         self.default_plan = Plan()
+        self.runs_entry_points = False  # whether a training request's ContainerEntrypoint is really run
         self._surroundings = surroundings
-        self._machine = machine
+        self._processing_machine = processing
+        self._training_machine = training
         self._policies = policies
         self._second = 0
         self._calls_this_second: Counter[str] = Counter()
@@ -65,9 +68,22 @@ class SageMaker:
             if not job.ended:
                 job.run_due()
 
+    def run_training_jobs(self) -> None:
+        for job in self._real_training_jobs():
+            job.run_due()
+
+    def sync_checkpoints(self) -> None:
+        for job in self._real_training_jobs():
+            job.sync_checkpoints()
+
     def close(self) -> None:
+        for training in self._real_training_jobs():
+            training.close()
         for job in self.processing_jobs.values():
             job.close()
+
+    def _real_training_jobs(self) -> list[RealTrainingJob]:
+        return [job for job in list(self.training_jobs.values()) if isinstance(job, RealTrainingJob)]
 
     def _serve(self, name: str, operation: Callable[[Json], Json], request: Json) -> Json:
         if self.settings.rate_limits:
@@ -98,7 +114,11 @@ class SageMaker:
         _check_resources(request)
         _check_tags(request.get("Tags", []))
         self._check_runtime(request, "training")
-        job = TrainingJob(request, self._surroundings, self.plans.pop(name, self.default_plan))
+        plan = self.plans.pop(name, self.default_plan)
+        if command := plan.command or (self.runs_entry_points and _entry_point(request)):
+            job: TrainingJob = RealTrainingJob(request, self._surroundings, plan, self._training_machine, command)
+        else:
+            job = TrainingJob(request, self._surroundings, plan)
         self.training_jobs[name] = job
         return {"TrainingJobArn": job.arn}
 
@@ -129,7 +149,7 @@ class SageMaker:
         _check_tags(request.get("Tags", []))
         self._check_runtime(request, "processing")
         self._check_processing_quota(request["ProcessingResources"]["ClusterConfig"])
-        job = self.processing_jobs[name] = ProcessingJob(request, self._surroundings, self._machine)
+        job = self.processing_jobs[name] = ProcessingJob(request, self._surroundings, self._processing_machine)
         return {"ProcessingJobArn": job.arn}
 
     def _check_runtime(self, request: Json, kind: str) -> None:
@@ -214,6 +234,12 @@ def _stop(job: Job) -> Json:
     if job.status == "InProgress":
         job.stop()
     return {}
+
+
+def _entry_point(request: Json) -> list[str]:
+    specification = request.get("AlgorithmSpecification", {})
+    entry_point = specification.get("ContainerEntrypoint", [])
+    return [*entry_point, *specification.get("ContainerArguments", [])] if entry_point else []
 
 
 def _check_resources(request: Json) -> None:

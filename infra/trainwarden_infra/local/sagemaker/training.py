@@ -1,10 +1,11 @@
 """A training job's life cycle."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from trainwarden_infra.local.account import Json, LocalCloudError
 from trainwarden_infra.local.sagemaker.jobs import Job, Surroundings
+from trainwarden_infra.local.sagemaker.training_container import TrainingContainer
 
 _PHASES = ("Starting", "Pending", "Downloading", "Training", "Uploading")
 _MESSAGES = {
@@ -35,6 +36,7 @@ class Plan:
     failure: str | None = None  # the FailureReason with which the job ends when `fails_after` is over
     fails_after: str = "Training"
     selected_preference: int = 0  # which of the InstancePreferences has capacity
+    command: Sequence[str] = ()  # what each host really runs, as the image's entry point would
 
 
 class TrainingJob(Job):
@@ -44,6 +46,7 @@ class TrainingJob(Job):
         super().__init__(request, surroundings)
         self.plan = plan
         self.transitions: list[Json] = []
+        self.containers: list[TrainingContainer] = []  # of the latest attempt, if the job runs processes
         self._epoch = 0  # whatever was planned before the latest change is void
         self._announced = ""
         self._begin("Starting")
@@ -56,6 +59,10 @@ class TrainingJob(Job):
     def training_since(self) -> float | None:
         """When the latest attempt began to train."""
         return next((each["StartTime"] for each in reversed(self.transitions) if each["Status"] == "Training"), None)
+
+    @property
+    def log(self) -> str:
+        return "".join(container.log for container in self.containers)
 
     def finish(self) -> None:
         """Training succeeds now, and the job is Completed after the plan's upload."""
