@@ -9,6 +9,7 @@ from pathlib import Path, PurePosixPath
 from packaging.requirements import Requirement
 
 from trainwarden.archives import zipped
+from trainwarden.collector.bundle import bundle_files
 from trainwarden.core import records
 from trainwarden.core.aws import SERVICES
 from trainwarden.core.deployment import SETTINGS_FILE, DeployedSettings
@@ -29,6 +30,11 @@ def build_lambdas(settings: DeployedSettings, archive: Path) -> Path:
     """Holds its own boto3: Lambda's may be too old to know how SageMaker reports a job's instance type."""
     ours = {name: body for name, body in _package("trainwarden").items() if not name.startswith("trainwarden/data/")}
     return _write(ours | _package("trainwarden_lambdas") | _settings(settings) | dict(_library("boto3")), archive)
+
+
+def build_collector(archive: Path) -> Path:
+    """Holds no settings, so its hash, and with it the URI in users' requests, changes only with the collector."""
+    return _write(bundle_files(), archive)
 
 
 def _package(name: str) -> Files:

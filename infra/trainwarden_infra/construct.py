@@ -11,11 +11,12 @@ from constructs import Construct
 from trainwarden.core.deployment import BUCKET_VARIABLE, BUS_VARIABLE, EVALUATOR_ARCHIVE, TABLE_VARIABLE
 from trainwarden.core.metrics import NAMESPACE
 from trainwarden_infra.actions import Actions
-from trainwarden_infra.bundles import build_evaluator, build_lambdas
+from trainwarden_infra.bundles import build_collector, build_evaluator, build_lambdas
 from trainwarden_infra.channels import Channels
 from trainwarden_infra.enrollment import Enrollment
 from trainwarden_infra.evaluator import Evaluator
 from trainwarden_infra.grants import statement
+from trainwarden_infra.publishing import Publisher
 from trainwarden_infra.settings import Settings
 from trainwarden_infra.storage import CODE, TRACES, Storage
 from trainwarden_infra.wildcards import acknowledge_wildcards
@@ -40,8 +41,11 @@ class Trainwarden(Construct):
         # The CDK copies an asset into its assembly as soon as a construct uses it.
         with tempfile.TemporaryDirectory() as folder:
             code = lambda_.Code.from_asset(str(build_lambdas(deployed, Path(folder, "lambdas.zip"))))
+            publisher = Publisher(self, "Publisher", storage=storage, code=code)
             archive = build_evaluator(deployed, Path(folder, EVALUATOR_ARCHIVE))
-            evaluator = Evaluator(self, "Evaluator", settings=settings, archive=archive, lambda_code=code, **shared)
+            evaluator = Evaluator(self, "Evaluator", settings=settings, archive=archive, publisher=publisher, **shared)
+            bundle = build_collector(Path(folder, "collector.zip"))
+            self.collector_uri = publisher.publish(self, "Collector", bundle, "collector/")
         shared |= {"code": code, "environment": environment}
         Enrollment(self, "Enrollment", settings=settings, evaluator=evaluator, **shared)
         Actions(self, "Actions", settings=deployed, **shared)
@@ -49,14 +53,16 @@ class Trainwarden(Construct):
         acknowledge_wildcards(self, settings, storage)
 
     def _training_policy(self, storage: Storage) -> iam.ManagedPolicy:
-        # No listing or reading under traces/: a job's prefix is random so that other jobs cannot find it.
         own_metrics = {"StringEquals": {"cloudwatch:namespace": NAMESPACE}}
         return iam.ManagedPolicy(
             self,
             "TrainingPolicy",
             description="Lets a training job's role send its metrics and traces to trainwarden.",
             statements=[
-                statement("WriteTraces", ["s3:PutObject"], [storage.objects(TRACES)]),
+                # The collector reads requests for a profile, and SageMaker's checkpoint sync lists and reads.
+                statement("WriteAndReadTraces", ["s3:PutObject", "s3:GetObject"], [storage.objects(TRACES)]),
+                # The second slash demands a whole random token, so that no job can find another's.
+                storage.listing("ListOwnTraces", [f"{TRACES}*/"]),
                 statement("ReadCode", ["s3:GetObject"], [storage.objects(CODE)]),
                 storage.listing("ListCode", [CODE]),
                 statement("WriteMetrics", ["cloudwatch:PutMetricData"], ["*"], own_metrics),

@@ -3,10 +3,8 @@
 import re
 from pathlib import Path
 
-from aws_cdk import Aws, CfnMapping, CfnRule, CfnRuleAssertion, CustomResource, Fn, Stack, Token
+from aws_cdk import Aws, CfnMapping, CfnRule, CfnRuleAssertion, Fn, Stack, Token
 from aws_cdk import aws_iam as iam
-from aws_cdk import aws_lambda as lambda_
-from aws_cdk import aws_s3_assets as assets
 from constructs import Construct
 
 from trainwarden.core import items
@@ -14,9 +12,9 @@ from trainwarden.core.deployment import EVALUATOR_ARCHIVE, EvaluatorSpec
 from trainwarden.core.errors import InputError
 from trainwarden.core.events import FINDING_EVENT
 from trainwarden_infra.channels import Channels
-from trainwarden_infra.functions import Handler
 from trainwarden_infra.grants import log_group_arn, sagemaker_arn, statement
 from trainwarden_infra.images import REGISTRY_ACCOUNTS, STOCK_IMAGE
+from trainwarden_infra.publishing import Publisher
 from trainwarden_infra.settings import ECR_IMAGE, Settings
 from trainwarden_infra.storage import CODE, TRACES, Storage
 
@@ -37,7 +35,7 @@ class Evaluator(Construct):
         storage: Storage,
         channels: Channels,
         archive: Path,
-        lambda_code: lambda_.Code,
+        publisher: Publisher,
     ) -> None:
         super().__init__(scope, construct_id)
         self.role = iam.Role(self, "Role", assumed_by=iam.ServicePrincipal("sagemaker.amazonaws.com"))
@@ -55,36 +53,9 @@ class Evaluator(Construct):
         ]
         for each in statements:
             self.role.add_to_principal_policy(each)
-        code_key = self._publish(archive, storage, lambda_code)
-        self.spec = EvaluatorSpec(
-            self.role.role_arn, image_uri, settings.evaluator_instance_type, storage.bucket.s3_url_for_object(code_key)
-        )
-
-    def _publish(self, archive: Path, storage: Storage, lambda_code: lambda_.Code) -> str:
-        """Copies the asset to code/HASH/, where it stays: the CDK's own bucket may be cleaned under a running job."""
-        asset = assets.Asset(self, "Code", path=str(archive))
-        key = f"{CODE}{asset.asset_hash[:32]}/{EVALUATOR_ARCHIVE}"
-        publisher = Handler(self, "publish", lambda_code, {})
-        publisher.allow(
-            [
-                statement("ReadAsset", ["s3:GetObject"], [asset.bucket.arn_for_objects(asset.s3_object_key)]),
-                statement("WriteCode", ["s3:PutObject"], [storage.objects(CODE)]),
-            ]
-        )
         storage.reserve_prefixes(self.role, publisher.role)
-        CustomResource(
-            self,
-            "Published",
-            service_token=publisher.function.function_arn,
-            resource_type="Custom::TrainwardenCode",
-            properties={
-                "SourceBucket": asset.s3_bucket_name,
-                "SourceKey": asset.s3_object_key,
-                "Bucket": storage.bucket.bucket_name,
-                "Key": key,
-            },
-        )
-        return key
+        code_uri = publisher.publish(self, "EvaluatorCode", archive, EVALUATOR_ARCHIVE)
+        self.spec = EvaluatorSpec(self.role.role_arn, image_uri, settings.evaluator_instance_type, code_uri)
 
     def _what_sagemaker_needs(self, storage: Storage, repository_arn: str) -> list[iam.PolicyStatement]:
         """SageMaker itself fetches the image and the code, and writes logs and metrics, under this role."""

@@ -6,6 +6,7 @@ from typing import Any
 from aws_cdk import Annotations, App, CfnOutput, Stack
 from constructs import Construct
 
+from trainwarden.attaching.location import COLLECTOR_OUTPUT, DEFAULT_STACK
 from trainwarden_infra.construct import Trainwarden
 from trainwarden_infra.settings import Settings
 
@@ -20,6 +21,7 @@ class TrainwardenStack(Stack):
             "Table": warden.table.table_name,
             "Topic": warden.topic.topic_arn,
             "Bus": warden.bus.event_bus_name,
+            COLLECTOR_OUTPUT: warden.collector_uri,
             "TrainingPolicy": warden.training_policy.managed_policy_arn,
         }
         for name, value in outputs.items():
@@ -33,5 +35,5 @@ class TrainwardenStack(Stack):
 
 def build_app(context: Mapping[str, str] | None = None, outdir: str | None = None) -> App:
     app = App(context=context, outdir=outdir)
-    TrainwardenStack(app, "Trainwarden", Settings.from_context(app.node.get_all_context()))
+    TrainwardenStack(app, DEFAULT_STACK, Settings.from_context(app.node.get_all_context()))
     return app

@@ -1,7 +1,9 @@
-"""A CloudFormation custom resource that copies a code asset into the bucket. Old versions stay."""
+"""A CloudFormation custom resource that copies a code asset into the bucket, or unpacks it there. Old versions stay."""
 
+import io
 import json
 import urllib.request
+import zipfile
 from typing import Any
 
 from trainwarden.core.aws import Clients, error_line
@@ -26,4 +28,11 @@ def handler(event: dict[str, Any], context: object) -> None:
 def _copy(properties: dict[str, str]) -> None:
     s3 = Clients().s3
     body = s3.get_object(Bucket=properties["SourceBucket"], Key=properties["SourceKey"])["Body"].read()
-    s3.put_object(Bucket=properties["Bucket"], Key=properties["Key"], Body=body)
+    key = properties["Key"]
+    for name, content in (_unpacked(body) if key.endswith("/") else {"": body}).items():
+        s3.put_object(Bucket=properties["Bucket"], Key=key + name, Body=content)
+
+
+def _unpacked(body: bytes) -> dict[str, bytes]:
+    with zipfile.ZipFile(io.BytesIO(body)) as archive:
+        return {entry.filename: archive.read(entry) for entry in archive.infolist() if not entry.is_dir()}
