@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 import zipfile
@@ -6,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.local.fixtures import LAMBDA_PYTHON, ROOT
+from tests.local.fixtures import EMAIL, LAMBDA_PYTHON, ROOT
 from trainwarden.core.errors import InputError
 
 
@@ -70,6 +71,18 @@ def test_cfn_lint(assembly):
     command = [Path(sys.executable).with_name("cfn-lint"), assembly.directory / "Trainwarden.template.json"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
     assert (done.returncode, done.stdout) == (0, "")
+
+
+def test_a_setting_gives_the_evaluator_a_new_key_but_not_the_collector(template, synthesized):
+    def published(template):
+        resources = [each for each in template["Resources"].values() if each["Type"] == "Custom::TrainwardenCode"]
+        return {each["Properties"]["Key"] for each in resources}
+
+    changed = synthesized(email=EMAIL, debugger_buckets="granted", dry_run="true")
+    before, after = published(template), published(changed.template)
+    [kept], [replaced] = before & after, before - after
+    assert re.fullmatch(r"code/[0-9a-f]{32}/collector/", kept)
+    assert replaced.endswith("/evaluator.zip")
 
 
 def test_the_lambdas_bring_a_botocore_that_knows_the_selected_instance_type(assembly, tmp_path):

@@ -92,6 +92,31 @@ def test_each_prefix_and_each_kind_of_item_has_its_writers(cloud, roles):
     ]
 
 
+def test_a_training_role_lists_traces_only_under_a_whole_token(cloud):
+    bucket, token = cloud.outputs["Bucket"], "0123456789abcdef" * 2
+    s3 = cloud.client("s3", cloud.add_role("training", cloud.outputs["TrainingPolicy"]))
+    request = f"traces/{token}/job/requests/profile.json"
+    for key in (request, "state/x", "reports/x"):
+        cloud.put_object(bucket, key, b"{}")
+
+    def listed(prefix):
+        keys = []
+
+        def call():
+            keys.extend(each["Key"] for each in s3.list_objects_v2(Bucket=bucket, Prefix=prefix).get("Contents", []))
+
+        return keys if is_allowed(cloud, call) else "denied"
+
+    def may_read(key):
+        return is_allowed(cloud, lambda: s3.get_object(Bucket=bucket, Key=key))
+
+    assert listed(f"traces/{token}/") == [request]
+    assert [listed(prefix) for prefix in ("", "traces", "traces/", f"traces/{token[:31]}", "state/")] == ["denied"] * 5
+    assert [listed(prefix) for prefix in (f"traces/{token[:31]}/", "traces/*/", "traces//")] == [[]] * 3
+    assert [key for key in (request, "state/x", "reports/x") if may_read(key)] == [request]
+    assert not is_allowed(cloud, lambda: s3.delete_object(Bucket=bucket, Key=request))
+
+
 def test_without_its_statement_the_stop_is_denied_and_the_owner_told(cloud):
     remove_statement(cloud, role(cloud, "act"), "StopOptedInJobs")
     job = start_slow(cloud)
