@@ -5,15 +5,21 @@ import io
 import json
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 from trainwarden import __version__
+from trainwarden.collector import settings
 from trainwarden.core.errors import InputError
 from trainwarden.core.text import printable
 
 BAD_INPUT = 2
 _INTERRUPTED = 130
+_RUN_OPTIONS = {
+    "--interval-ms": (settings.INTERVAL_MS, "time between system samples (default: 500)"),
+    "--profile-start-step": (settings.PROFILE_START_STEP, "take an operator profile from this step, counted from 0"),
+    "--profile-num-steps": (settings.PROFILE_NUM_STEPS, "the steps in that profile (default: 5)"),
+}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -26,7 +32,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="replace")
     try:
         options = _parser().parse_args(arguments)
-        print(options.run(options), flush=True)
+        outcome = options.run(options)
+        if isinstance(outcome, int):
+            return outcome
+        print(outcome, flush=True)
     except InputError as error:
         return fail(str(error))
     except ModuleNotFoundError as error:
@@ -70,10 +79,42 @@ def _parser() -> argparse.ArgumentParser:
     )
     analyze.set_defaults(run=_analyze)
 
+    summary = "run a command under the collector, and exit as it did"
+    run = commands.add_parser("run", help=summary, description=f"{summary.capitalize()}.")
+    run.add_argument("--out", metavar="DIR_OR_S3", help="where the traces go (default: trainwarden-traces/TIME)")
+    for flag, (variable, meaning) in _RUN_OPTIONS.items():
+        run.add_argument(flag, metavar="N", dest=variable, type=_whole_number(variable), help=meaning)
+    run.add_argument("command", metavar="-- COMMAND", nargs=argparse.REMAINDER)
+    run.set_defaults(run=_run)
+
+    summary = "ask a running job for an operator profile"
+    profile = commands.add_parser("profile", help=summary, description=f"{summary.capitalize()}.")
+    profile.add_argument("job", metavar="JOB", help="a training job's name, or the --out of a trainwarden run")
+    steps = settings.PROFILE_NUM_STEPS
+    profile.add_argument(
+        "--steps",
+        metavar="N",
+        type=_whole_number(steps),
+        default=settings.NUMBERS[steps][0],
+        help="default: %(default)s",
+    )
+    profile.set_defaults(run=_profile)
+
     rules = commands.add_parser("rules", help="list the rules, their parameters and the policies")
     rules.add_argument("--json", action="store_true", help="print the list as JSON")
     rules.set_defaults(run=_rules)
     return parser
+
+
+def _whole_number(variable: str) -> Callable[[str], int]:
+    _, lowest, highest = settings.NUMBERS[variable]
+
+    def parse(text: str) -> int:
+        if not text.isdecimal() or not lowest <= int(text) <= highest:
+            raise argparse.ArgumentTypeError(f"expected a whole number from {lowest} to {highest}")
+        return int(text)
+
+    return parse
 
 
 # The commands import what they need themselves, so that --help is quick and works without the extras.
@@ -90,6 +131,21 @@ def _analyze(options: argparse.Namespace) -> str:
     with progress_bar() as progress:
         analysis = analyze(options.source, policy, columns=split_columns(options.columns), progress=progress)
     return json.dumps(analysis.to_json(), indent=2) if options.json else analysis_text(analysis)
+
+
+def _run(options: argparse.Namespace) -> int:
+    from trainwarden_cli.run import run
+
+    command = options.command[1:] if options.command[:1] == ["--"] else options.command
+    if not command:
+        raise InputError("no command to run, as in: trainwarden run -- python train.py")
+    return run(command, options.out, {variable: getattr(options, variable) for variable, _ in _RUN_OPTIONS.values()})
+
+
+def _profile(options: argparse.Namespace) -> str:
+    from trainwarden_cli.profile import request_profile
+
+    return request_profile(options.job, options.steps)
 
 
 def _rules(options: argparse.Namespace) -> str:

@@ -17,6 +17,9 @@ GPUS = "TRAINWARDEN_GPUS"
 PROFILE_START_STEP = "TRAINWARDEN_PROFILE_START_STEP"
 PROFILE_NUM_STEPS = "TRAINWARDEN_PROFILE_NUM_STEPS"
 
+# In the job's folder. `trainwarden profile` writes it, and each sampler looks after every chunk.
+PROFILE_REQUEST = "requests/profile.json"
+
 # The default, the lowest and the highest value of each number.
 NUMBERS = {
     INTERVAL_MS: (500, 50, 30_000),

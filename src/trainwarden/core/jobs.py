@@ -61,6 +61,7 @@ class Job:
     hardware: Hardware | None = None
     billed_since: float | None = None
     keep_alive_s: int = 0
+    is_isolated: bool = False
     traces_uri: str | None = None
     debugger_uri: str | None = None
 
@@ -117,6 +118,7 @@ def job_from_description(described: Mapping[str, Any]) -> Job:
         instance_types=instance_types,
         billed_since=_seconds(described, "TrainingStartTime"),
         keep_alive_s=resources.get("KeepAlivePeriodInSeconds") or 0,
+        is_isolated=bool(described.get("EnableNetworkIsolation")),
         # The children of a tuning job share one Environment, so each has a folder of its own.
         traces_uri=f"{traces.rstrip('/')}/{name}/" if traces else None,
         debugger_uri=f"{profiler['S3OutputPath'].rstrip('/')}/{name}/profiler-output/" if profiled else None,

@@ -12,6 +12,8 @@ GPU_POWER = "gpu.power"  # W
 GPU_POWER_LIMIT = "gpu.power_limit"  # W
 GPU_TEMPERATURE = "gpu.temperature"  # degrees Celsius
 GPU_CLOCK = "gpu.clock"  # MHz of the streaming multiprocessors
+GPU_THROTTLE = "gpu.throttle"  # NVML's bit mask of the reasons for a lowered clock
+GPU_ECC_ERRORS = "gpu.ecc_errors"  # uncorrected memory errors since the driver loaded
 
 # Per core.
 CPU_UTIL = "cpu.util"  # %
@@ -19,12 +21,18 @@ CPU_IOWAIT = "cpu.iowait"  # %
 
 # Per host.
 MEMORY_PCT = "memory.used_pct"
-DISK_PCT = "disk.used_pct"
+MEMORY_USED = "memory.used"  # MiB, without reclaimable file cache
+MEMORY_LIMIT = "memory.limit"  # MiB: the container's limit, else the host's memory
+SHM_PCT = "shm.used_pct"  # of /dev/shm
+DISK_PCT = "disk.used_pct"  # of the fullest volume
+DISK_FREE = "disk.free"  # MiB left on that volume
 DISK_READ = "disk.read"  # bytes/s
 DISK_WRITE = "disk.write"  # bytes/s
 DISK_IOPS = "disk.iops"
 NET_RECEIVE = "net.receive"  # bytes/s
 NET_TRANSMIT = "net.transmit"  # bytes/s
+EFA_RECEIVE = "efa.receive"  # bytes/s
+EFA_TRANSMIT = "efa.transmit"  # bytes/s
 
 _PERCENT = (0.0, 100.0)
 _AMOUNT = (0.0, math.inf)
@@ -48,4 +56,7 @@ RANGES: dict[str, tuple[float, float]] = {
     DISK_IOPS: _AMOUNT,
     NET_RECEIVE: _AMOUNT,
     NET_TRANSMIT: _AMOUNT,
+    SHM_PCT: _PERCENT,
+    **dict.fromkeys((GPU_THROTTLE, GPU_ECC_ERRORS, MEMORY_USED, MEMORY_LIMIT, DISK_FREE), _AMOUNT),
+    **dict.fromkeys((EFA_RECEIVE, EFA_TRANSMIT), _AMOUNT),
 }

@@ -1,0 +1,1 @@
+"""What runs in a training process once it takes steps."""

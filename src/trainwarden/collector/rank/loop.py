@@ -1,0 +1,113 @@
+"""Infers steps and phases from what a PyTorch loop does: it fetches batches, runs backward and updates.
+
+A step runs from the end of the one before, so logging and checkpoints belong to some step; evaluation belongs to none.
+Nothing waits for the GPU, so all times are the host's.
+"""
+
+from __future__ import annotations
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from trainwarden.collector.rank.recorder import Recorder
+
+DATA, FORWARD, BACKWARD, OPTIMIZER, CHECKPOINT, EVAL = "data", "forward", "backward", "optimizer", "checkpoint", "eval"
+
+# No step waits this long, or for this many batches, for its first backward.
+_LONGEST_DOUBT_US = 30_000_000
+_MOST_DOUBTFUL = 256
+
+
+class Pass:
+    """One iteration over a loader."""
+
+    __slots__ = ("is_exhausted", "trains")
+
+    def __init__(self) -> None:
+        self.is_exhausted = False
+        self.trains = False
+
+
+class Loop:
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._step_start: int | None = None
+        # When the last thing that is not forward work ended.
+        self._mark: int | None = None
+        # Fetches that look like evaluation. The model's mode may lie, and a backward then shows it.
+        self._doubtful: list[tuple[Pass, int, int]] = []
+        self._fetched_from: Pass | None = None
+        self._has_gradients = False
+        self._updated: set[int] = set()
+        self._update_start: int | None = None
+
+    def fetched(self, source: Pass, start: int, end: int, may_train: bool, is_in_training_mode: bool) -> None:
+        if may_train and (is_in_training_mode or source.trains):
+            self._end_evaluation(start)
+            self._record(DATA, start, end)
+        else:
+            self._doubtful.append((source, start, end))
+            first_start = self._doubtful[0][1]
+            if not may_train or len(self._doubtful) > _MOST_DOUBTFUL or start - first_start > _LONGEST_DOUBT_US:
+                self._record_evaluation(self._doubtful[:-1], start)
+                del self._doubtful[:-1]
+        self._fetched_from = source if may_train else None
+
+    def went_backward(self, start: int, end: int) -> None:
+        source = self._fetched_from
+        if source and not source.is_exhausted:
+            source.trains = True
+        batches = [fetch for fetch in self._doubtful if fetch[0].trains]
+        if batches:
+            self._doubtful = [fetch for fetch in self._doubtful if not fetch[0].trains]
+        if self._doubtful:
+            self._end_evaluation(max(self._doubtful[-1][2], batches[0][1] if batches else 0))
+        for _, fetch_start, fetch_end in batches:
+            self._record(DATA, fetch_start, fetch_end)
+        if self._mark is not None and self._mark < start:
+            self._record(FORWARD, self._mark, start)
+        self._record(BACKWARD, start, end)
+        self._has_gradients = True
+
+    def update_begins(self, time: int) -> None:
+        self._update_start = time
+
+    def updated(self, optimizer: object, end: int) -> None:
+        """One update may call several optimizers, or one that calls its base class. It is still one step."""
+        start, self._update_start = self._update_start, None
+        if self._has_gradients or not self._updated or (start is not None and id(optimizer) in self._updated):
+            self._end_evaluation(start or end)
+            # With a closure, forward and backward run inside the optimizer's call.
+            self._record(OPTIMIZER, max(start or 0, self._mark or 0) or end, end)
+            if not self._recorder.counts_own_steps:
+                self._recorder.end_step(self._step_start or end, end)
+            self._has_gradients, self._updated, self._step_start = False, set(), end
+        else:
+            self._record(OPTIMIZER, start or self._mark or end, end, self._last_step())
+        self._updated.add(id(optimizer))
+
+    def saved(self, start: int, end: int) -> None:
+        self._end_evaluation(start)
+        self._record(CHECKPOINT, start, end)
+
+    def finish(self) -> None:
+        if self._doubtful:
+            self._end_evaluation(self._doubtful[-1][2])
+
+    def _last_step(self) -> int:
+        return self._recorder.steps - (not self._recorder.counts_own_steps)
+
+    def _record(self, name: str, start: int, end: int, step: int | None = None) -> None:
+        self._recorder.span(name, start, end, step)
+        self._step_start, self._mark = self._step_start or start, end
+
+    def _end_evaluation(self, time: int) -> None:
+        if self._doubtful:
+            self._record_evaluation(self._doubtful, time)
+            self._doubtful, self._step_start, self._mark = [], time, time
+
+    def _record_evaluation(self, fetches: list[tuple[Pass, int, int]], until: int) -> None:
+        """Each batch lasts until the next is asked for."""
+        starts = [start for _, start, _ in fetches]
+        for start, end in zip(starts, [*starts[1:], until]):
+            self._recorder.span(EVAL, start, end)
+            self._recorder.stalls.progressed(end, end - start)

@@ -1,0 +1,1 @@
+"""The one process per host that samples the system, gathers what the ranks report, and uploads it all."""

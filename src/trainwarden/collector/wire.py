@@ -1,0 +1,67 @@
+"""What an attached process and its host's sampler share: a private folder, a socket in it, and a clock."""
+
+from __future__ import annotations
+
+import marshal
+import os
+import time
+import zlib
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+SOCKET = "sampler"
+WARNED = "warned"
+# Files per process id. The rank keeps its step count and a heartbeat in one; faulthandler writes to the others.
+PROGRESS, FATAL_STACK, FROZEN_STACK = "progress", "fatal", "frozen"
+
+# Version 4 of marshal's format is the same in every Python 3. Both ends run as one user.
+_MARSHAL_VERSION = 4
+_LONGEST_SOCKET_PATH = 100
+
+
+def ticks() -> int:
+    """Microseconds on a clock that all processes of a host share. Only the sampler knows the time of day."""
+    return time.clock_gettime_ns(time.CLOCK_MONOTONIC) // 1000
+
+
+def pack(message: dict[str, Any]) -> bytes:
+    body = marshal.dumps(message, _MARSHAL_VERSION)
+    return len(body).to_bytes(4, "little") + body
+
+
+def unpack(received: bytearray) -> list[dict[str, Any]]:
+    """Removes the whole messages from the start of the buffer."""
+    messages = []
+    while len(received) >= 4 and len(received) >= (end := 4 + int.from_bytes(received[:4], "little")):
+        messages.append(marshal.loads(received[4:end]))
+        del received[:end]
+    return messages
+
+
+def private_folder(out: str) -> str:
+    """The same for every process of this user on this host that writes to `out`."""
+    name = f"trainwarden-{os.getuid()}-{zlib.crc32(os.fsencode(os.uname().nodename + out)):08x}"
+    # /dev/shm serves when the disk is full.
+    parents = [os.environ.get("TMPDIR", ""), "/tmp", "/dev/shm"]
+    folders = [os.path.join(parent, name) for parent in parents if os.path.isabs(parent)]
+    cause = OSError("no temporary folder")
+    for folder in sorted(folders, key=lambda folder: not os.path.isdir(folder)):
+        if len(os.fsencode(os.path.join(folder, SOCKET))) > _LONGEST_SOCKET_PATH:
+            continue
+        try:
+            os.mkdir(folder, 0o700)
+        except FileExistsError:
+            pass
+        except OSError as error:
+            cause = error
+            continue
+        status = os.lstat(folder)
+        if status.st_uid == os.getuid() and not status.st_mode & 0o077:
+            return folder
+    raise cause
+
+
+def process_file(folder: str, pid: int, kind: str) -> str:
+    return os.path.join(folder, f"{pid}.{kind}")
