@@ -58,6 +58,11 @@ def _stop(analysis: Analysis) -> str:
     if stop:
         warned, stopped = (elapsed(time - analysis.start) for time in (stop.warned, stop.time))
         return wrapped(f"Under {policy.name}, {stop.rule} would bring a warning at {warned} and a stop at {stopped}.")
+    if analysis.would_warn:
+        return wrapped(
+            f"Under {policy.name}, a warning would come at {elapsed(analysis.would_warn - analysis.start)}, "
+            "but no stop: at the stop's time the finding had cleared or was in doubt, or the data had ended."
+        )
     return f"Under {policy.name}, the job would not be stopped." if policy.stops else ""
 
 

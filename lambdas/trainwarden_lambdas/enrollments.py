@@ -28,6 +28,9 @@ def _refresh(runtime: Runtime, name: str) -> Enrollment | None:
     # Reading the table first means that a write which succeeds holds a later answer than the one it replaces.
     known = {enrollment.job.key: enrollment for enrollment in enrollments_named(runtime, name)}
     job = describe_job(runtime.clients, name)
+    if job is not None and job.name != name:
+        # The name came from an ARN, in other letter case.
+        return _refresh(runtime, job.name)
     now = runtime.clock.now()
     for key, enrollment in known.items():
         if (job is None or key.created_ms < job.key.created_ms) and not enrollment.job.has_ended:
@@ -45,7 +48,7 @@ def _refresh(runtime: Runtime, name: str) -> Enrollment | None:
         job = with_hardware(runtime.clients, job)
     if before is None:
         after = Enrollment(job, tags, now)
-    elif is_unchanged(before, job, tags) and before.job.hardware == job.hardware:
+    elif _is_unchanged(before, job, tags) and before.job.hardware == job.hardware:
         return before if before.is_open else None
     else:
         after = replace(before, job=job, tags=tags, changed=now, is_open=before.is_open or is_watched(tags))
@@ -53,7 +56,7 @@ def _refresh(runtime: Runtime, name: str) -> Enrollment | None:
     return after if after.is_open else None
 
 
-def is_unchanged(enrollment: Enrollment, job: Job, tags: dict[str, str]) -> bool:
+def _is_unchanged(enrollment: Enrollment, job: Job, tags: dict[str, str]) -> bool:
     # A running job's modification time moves with every metric that it reports.
     same_job = replace(job, modified=enrollment.job.modified, hardware=enrollment.job.hardware) == enrollment.job
     return same_job and tags == enrollment.tags

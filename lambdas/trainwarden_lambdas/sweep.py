@@ -1,5 +1,6 @@
 """Reconciles the table with SageMaker, probes silent jobs and relaunches the evaluator: events are best effort."""
 
+import random
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -11,8 +12,8 @@ from trainwarden.core.metrics import metrics_of, read_points
 from trainwarden.core.policy import is_watched, relevant_tags
 from trainwarden.core.table import ConflictError
 from trainwarden.core.text import listed
-from trainwarden.core.times import DAY, HOUR, MINUTE
-from trainwarden_lambdas.enrollments import is_unchanged, refresh
+from trainwarden.core.times import HOUR, MINUTE
+from trainwarden_lambdas.enrollments import refresh
 from trainwarden_lambdas.launcher import Launcher
 from trainwarden_lambdas.notices import tell_operator
 from trainwarden_lambdas.runtime import Failures, Runtime, runtime
@@ -24,7 +25,8 @@ _PROBED_HOSTS = 8
 _PROBED_S = HOUR
 # Time for act to pass on the last findings of a job that has ended.
 _LINGER_S = 10 * MINUTE
-_GIVE_UP_S = 14 * DAY
+# How long the evaluator may fail to finish a job that has ended.
+_GIVE_UP_S = 6 * HOUR
 _STALLED_S = 45 * MINUTE
 
 
@@ -50,22 +52,30 @@ def handler(event: dict[str, Any], context: object) -> None:
 def _reconcile(here: Runtime, failures: Failures) -> list[Enrollment]:
     """Search lags, so it only says which jobs to describe."""
     known = {enrollment.job.key: enrollment for enrollment in here.table.listed(Enrollment, OPEN_JOBS)}
-    doubtful = {key: True for key, enrollment in known.items() if not enrollment.job.has_ended}
+    unconfirmed = {each.job.name: each for each in known.values() if not each.job.has_ended}
+    newly_tagged = []
     with failures.isolated("search"):
         for job, tags in _jobs_in_progress(here):
-            doubtful[job.key] = not _is_current(known[job.key], job, tags) if job.key in known else is_watched(tags)
-    for key in [key for key, is_doubtful in doubtful.items() if is_doubtful][:_REFRESHES_PER_SWEEP]:
-        with failures.isolated(key.name):
-            if enrollment := refresh(here, key.name):
+            if job.name not in unconfirmed:
+                newly_tagged += [job.name] if is_watched(tags) else []
+            elif _is_current(unconfirmed[job.name], job, tags):
+                del unconfirmed[job.name]
+    # If there are more than one sweep can describe, each takes others.
+    doubtful = random.Random(here.clock.now()).sample(sorted(unconfirmed), len(unconfirmed))
+    for name in [*newly_tagged, *doubtful][:_REFRESHES_PER_SWEEP]:
+        with failures.isolated(name):
+            if enrollment := refresh(here, name):
                 known[enrollment.job.key] = enrollment
         here.clock.sleep(_PACE_S)
     return list(known.values())
 
 
 def _is_current(enrollment: Enrollment, found: Job, tags: dict[str, str]) -> bool:
-    # Search returns nearly the whole job, so only what changes during its life is compared.
-    job = replace(enrollment.job, status=found.status, secondary_status=found.secondary_status, runs=found.runs)
-    return is_unchanged(enrollment, job, tags)
+    """Search need not agree with Describe in every field, nor to the millisecond."""
+    job = enrollment.job
+    is_same_job = abs(job.key.created_ms - found.key.created_ms) <= 1000
+    stages = [(each.status, each.secondary_status, len(each.runs)) for each in (job, found)]
+    return is_same_job and stages[0] == stages[1] and tags == enrollment.tags
 
 
 def _jobs_in_progress(here: Runtime) -> Iterator[tuple[Job, dict[str, str]]]:
@@ -97,7 +107,10 @@ def _tend(here: Runtime, enrollment: Enrollment, state: JobState) -> None:
 def _has_spoken(here: Runtime, job: Job, state: JobState) -> bool:
     for probe in state.probes:
         after = {"StartAfter": probe.after} if probe.after else {}
-        if here.clients.s3.list_objects_v2(Bucket=probe.bucket, Prefix=probe.prefix, MaxKeys=1, **after)["KeyCount"]:
+        keys = here.clients.s3.list_objects_v2(
+            Bucket=probe.bucket, Prefix=probe.prefix, MaxKeys=probe.count + 1, **after
+        )
+        if keys["KeyCount"] > probe.count:
             return True
     now = here.clock.now()
     metrics = metrics_of(replace(job, instance_count=min(job.instance_count, _PROBED_HOSTS)))

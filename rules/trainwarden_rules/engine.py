@@ -7,9 +7,10 @@ from typing import Any
 
 from trainwarden.core import records
 from trainwarden.core.events import Change
-from trainwarden.core.findings import Finding, outranks
+from trainwarden.core.findings import STEADY_S, Finding, outranks
 from trainwarden.core.policy import Policy
 from trainwarden.core.text import printable
+from trainwarden.core.times import HOUR, MINUTE, spoken_duration
 from trainwarden.data.model import Window
 from trainwarden_rules.registry import Rules
 from trainwarden_rules.rule import Clear, Holds, Rule, Unknown, Verdict
@@ -18,6 +19,9 @@ Changes = list[tuple[Change, Finding]]
 
 # Window lengths are sums of floats, and must still reach a whole `for`.
 _SLACK_S = 1e-3
+_RELAPSE_FACTOR = 4
+_LONGEST_RESOLVE_S = HOUR
+_NOTABLY_BLIND_S = 15 * MINUTE
 
 
 @dataclass
@@ -30,7 +34,11 @@ class _Alert:
     clear_since: float | None = None
     clear_s: float = 0.0
     finding: Finding | None = None
+    episodes: int = 0
     was_judged: bool = False
+    # Since the last verdict: the time, up to STEADY_S, and the part of it in which there was data.
+    unknown_s: float = 0.0
+    blind_s: float = 0.0
     unknown_because: str = "no data"
     failure: str | None = None
 
@@ -79,12 +87,16 @@ class Engine:
 
     @property
     def not_judged(self) -> dict[str, str]:
-        """The rules that have had no verdict but unknown, that failed or that are off, each with the reason."""
-        return {
-            name: "turned off" if name in self.policy.silenced else alert.failure or alert.unknown_because
-            for name, alert in self._alerts.items()
-            if name in self.policy.silenced or alert.failure or not alert.was_judged
-        }
+        """The rules that are off, have failed, or have been unable to say for the whole run or its latest stretch."""
+        reasons = {}
+        for name, alert in self._alerts.items():
+            if name in self.policy.silenced:
+                reasons[name] = "turned off"
+            elif alert.failure or not alert.was_judged:
+                reasons[name] = alert.failure or alert.unknown_because
+            elif alert.blind_s >= _NOTABLY_BLIND_S:
+                reasons[name] = f"in the last {spoken_duration(alert.blind_s)}: {alert.unknown_because}"
+        return reasons
 
     def save(self) -> dict[str, Any]:
         states = {}
@@ -124,32 +136,46 @@ class Engine:
             alert.finding.critical_since = None
 
     def _advance(self, rule: Rule[Any], alert: _Alert, verdict: Verdict, must_hold_s: float, window: Window) -> Changes:
-        if alert.finding and not (isinstance(verdict, Holds) and verdict.severity == "critical"):
-            alert.finding.critical_since = None
+        _track_doubt(alert, verdict, window)
         if isinstance(verdict, Unknown):
-            if window.hosts_heard:
-                alert.unknown_because = verdict.reason
             return []
-        alert.was_judged = True
         if isinstance(verdict, Clear):
             alert.clear_since = window.start if alert.clear_since is None else alert.clear_since
             alert.clear_s += window.seconds
-            lingers = alert.finding and alert.clear_s + _SLACK_S < rule.resolves_after_s
-            return [] if lingers else _end_episode(alert, alert.clear_since)
+            # A rule that keeps coming back is believed to be over ever more slowly.
+            needed_s = min(rule.resolves_after_s * _RELAPSE_FACTOR ** min(alert.episodes - 1, 5), _LONGEST_RESOLVE_S)
+            return (
+                [] if alert.finding and alert.clear_s + _SLACK_S < needed_s else _end_episode(alert, alert.clear_since)
+            )
         alert.clear_since, alert.clear_s = None, 0.0
         alert.began = window.start if alert.began is None else alert.began
         alert.held_s += window.seconds
-        if alert.finding is None and alert.held_s + _SLACK_S < must_hold_s:
+        if verdict.may_be_ending or (alert.finding is None and alert.held_s + _SLACK_S < must_hold_s):
             return []
         change: Change | None = None
         if alert.finding is None:
-            change = "opened"
+            change, alert.episodes = "opened", alert.episodes + 1
             alert.finding = Finding(rule.name, self._run_start, verdict.severity, alert.began, window.end, "", "")
             alert.finding.parameters = dict(alert.parameters)
         elif outranks(verdict.severity, alert.finding.severity):
             change = "changed"
         _update(alert.finding, verdict, window)
         return [(change, replace(alert.finding))] if change else []
+
+
+def _track_doubt(alert: _Alert, verdict: Verdict, window: Window) -> None:
+    if isinstance(verdict, Unknown):
+        alert.unknown_s = min(alert.unknown_s + window.seconds, STEADY_S)
+        if window.hosts_heard:
+            alert.unknown_because = verdict.reason
+            alert.blind_s += window.seconds
+    else:
+        alert.was_judged, alert.unknown_s, alert.blind_s = True, 0.0, 0.0
+    if finding := alert.finding:
+        is_critical = isinstance(verdict, Holds) and verdict.severity == "critical"
+        finding.is_in_doubt = not isinstance(verdict, Holds) or verdict.may_be_ending
+        if not is_critical and not 0 < alert.unknown_s < STEADY_S:
+            finding.critical_since = None
 
 
 def _update(finding: Finding, verdict: Holds, window: Window) -> None:

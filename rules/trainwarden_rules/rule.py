@@ -24,6 +24,8 @@ class Holds:
     evidence: dict[str, Any] = field(default_factory=dict)
     # None means all of them.
     hosts: list[str] | None = None
+    # It holds over `for`, but the latest data points the other way. That opens no finding, and blocks a stop.
+    may_be_ending: bool = False
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,7 @@ class Rule(Generic[StateT]):
     # The built-in policies under which a critical finding stops the job.
     stopped_by: ClassVar[tuple[str, ...]] = ()
     refutations: ClassVar[tuple[Refutation, ...]] = ()
-    # How long the condition must be false before a finding resolves.
+    # How long the condition must be false before a finding resolves. It grows with each episode of a run.
     resolves_after_s: ClassVar[float] = 0.0
 
     state_type: type[StateT]

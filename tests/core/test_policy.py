@@ -49,7 +49,7 @@ def test_overrides_in_any_letter_case():
     }
     policy = policy_from_tags(CATALOGUE, tags)
     assert (policy.name, policy.problems, policy.grace, policy.owner) == ("stop-slow", [], 600, "vision")
-    assert policy.parameters["low-gpu"] == {"below": 30, "for": 5400, "startup": 900}
+    assert policy.parameters["low-gpu"] == {"below": 30, "for": 5400, "startup": 0}
     assert policy.snooze_until == 1_799_164_800
     assert not policy.may_stop_for("idle")
 

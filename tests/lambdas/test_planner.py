@@ -93,10 +93,11 @@ WITHDRAWN = {
 }
 HELD = {
     "stale-data": {"state": {"judged_until": DUE - 601}},
-    "stale-data ": {"state": {"committed": DUE - 301}},
+    "stale-data ": {"state": {"committed": DUE - 121}},
     "stale-data  ": {"state": {"is_behind": True}},
     "silent-host": {"state": {"silent_hosts": ["algo-2"]}},
     "eased": {"finding": replace(FINDING, critical_since=None)},
+    "eased  ": {"finding": replace(FINDING, is_in_doubt=True)},
     "contradicted": {"contradiction": lambda _: Reason("contradicted", "")},
 }
 HELD_AT_THE_LAST = {
@@ -193,5 +194,24 @@ def test_findings_of_one_moment_share_a_message_and_are_told_again_only_if_grave
     [letter] = letters(first)
     assert ("unused-gpu (warning)" in letter.body, letter.attributes["owner"]) == (True, "vision")
     assert plan(first.case, situation(WARNED + 60, tags, state={"findings": [mild, other]})) is None
-    graver = plan(first.case, situation(WARNED + 60, tags, state={"findings": [FINDING, other]}))
+    assert plan(first.case, situation(WARNED + 60, tags, state={"findings": [FINDING, other]})) is None
+    graver = plan(first.case, situation(WARNED + 900, tags, state={"findings": [FINDING, other]}))
     assert decisions(graver) == [("advised", "low-gpu")]
+
+
+def test_a_rule_that_comes_and_goes_is_told_of_ever_more_rarely():
+    case, hours = Case(JOB.key), []
+    for quarter in range(96):
+        now = WARNED + 900 * quarter
+        finding = replace(FINDING, rule="no-data", severity="warning", fired=now - 60)
+        if decided := plan(case, situation(now, finding=finding)):
+            case, hours = decided.case, [*hours, quarter / 4]
+    assert hours == [0, 1, 3, 7, 15]
+
+
+def test_only_the_first_message_about_a_tag_only_job_says_how_to_attach(warned):
+    case, message = warned
+    assert "trainwarden.attach(" in message.body
+    [all_clear] = letters(plan(case, situation(DUE, {"trainwarden": "notify"}, warning_message=message)))
+    [attached] = letters(plan(Case(JOB.key), situation(WARNED, job=replace(JOB, traces_uri="s3://b/traces/t/job/"))))
+    assert "attach" not in all_clear.body + attached.body

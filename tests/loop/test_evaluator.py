@@ -193,7 +193,8 @@ def test_it_hands_over_on_a_stop_on_a_deploy_and_before_its_runtime_limit(open_c
 
     # What a deploy changes: the code's place in the bucket, as the launching functions know it.
     s3, bucket = cloud.client("s3"), cloud.outputs["Bucket"]
-    [old] = [entry["Key"] for entry in s3.list_objects_v2(Bucket=bucket, Prefix="code/")["Contents"]]
+    published = s3.list_objects_v2(Bucket=bucket, Prefix="code/")["Contents"]
+    [old] = [entry["Key"] for entry in published if entry["Key"].endswith("/evaluator.zip")]
     cloud.put_object(bucket, "code/new/evaluator.zip", s3.get_object(Bucket=bucket, Key=old)["Body"].read())
     for name in ("enroll", "sweep"):
         spec = cloud.lambdas.find(name).environment["TRAINWARDEN_EVALUATOR"]

@@ -53,10 +53,15 @@ def test_changes_are_reported_once_each():
     assert changes == [("opened", "info at 3"), ("changed", "critical at 6"), ("resolved", "critical at 8")]
 
 
-@pytest.mark.parametrize("doubt", [None, CLEAR, INFO])
-def test_anything_but_critical_breaks_the_streak_that_a_stop_needs(doubt):
-    assert judge([CRITICAL] * 9 + [doubt], rules=[Told])[1][0].critical_since is None
-    assert judge([CRITICAL] * 9 + [doubt, CRITICAL], rules=[Told])[1][0].critical_since == START + 600
+@pytest.mark.parametrize(("doubt", "since"), [([CLEAR], 10), ([INFO], 10), ([None] * 5, 14), ([None] * 4, 2)])
+def test_any_doubt_blocks_a_stop_and_all_but_a_short_hole_breaks_the_streak_that_it_needs(doubt, since):
+    assert not judge([CRITICAL] * 9 + doubt, rules=[Told])[1][0].is_critical_now
+    assert judge([CRITICAL] * 9 + doubt + [CRITICAL], rules=[Told])[1][0].critical_since == START + 60 * since
+
+
+def test_a_rule_that_has_gone_blind_says_so():
+    engine, _ = judge([[90, 90]] * 10 + [[0, float("nan")]] * 240, gpus=2)
+    assert engine.not_judged["idle"] == "in the last 4 h: no utilisation data for some GPUs of algo-1"
 
 
 def _raise(state, window):
@@ -92,7 +97,7 @@ def test_state_of_another_version_is_not_guessed_at():
     engine = Engine(builtin_rules(), engine.policy, START, saved)
     assert "version 99" in engine.not_judged["low-gpu"]
     assert finding.critical_since is not None
-    assert engine.firing[0].critical_since is None
+    assert not engine.firing[0].is_critical_now
 
 
 def test_changed_parameters_end_the_episode_and_count_afresh():

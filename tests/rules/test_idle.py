@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from tests.builders import START, episodes, finding_of, judge, windows
-from trainwarden.data.model import Spans
+from trainwarden.data.model import Event, Spans
 
 DEAD = {"gpu.util": [0], "cpu.util": [1] * 96}
 WORK = [{"gpu.util": [90], "cpu.util": [50] * 96}] * 10
@@ -16,6 +16,7 @@ CASES = {
     "one minute short": (WORK + [DEAD] * 29, []),
     "twice as long before the first work": ([DEAD] * 60, [("critical", 0, 60, None)]),
     "importing the framework is not the first work": ([DEAD | {"cpu.util": [100] + [0] * 95}] * 10 + [DEAD] * 59, []),
+    "one touch of the GPU is not the first work": (WORK[:1] + [DEAD] * 59, []),
     "any life starts the count again": (WORK + [DEAD] * 29 + WORK[:1] + [DEAD] * 29, []),
     "life resolves at once": (WORK + [DEAD] * 35 + WORK, [("critical", 10, 40, 45)]),
     "silence is not idleness": (WORK + [DEAD] + [None] * 120 + [DEAD], []),
@@ -32,6 +33,7 @@ SIGNS_OF_LIFE = {
     "a little on every core": {"cpu.util": [7] * 96},
     "waiting for the disk": {"cpu.iowait": [90] + [0] * 95},
     "a download": {"net.receive": [5e6]},
+    "EFA": {"efa.receive": [5e6]},
     "an upload": {"net.transmit": [5e5]},
     "a checkpoint": {"disk.write": [5e6]},
     "reading data": {"disk.read": [5e6]},
@@ -63,9 +65,20 @@ def test_steps_are_life():
         (lambda n: {"gpu.util": [30 / 8], "cpu.util": [0]}, []),
         (lambda n: {"gpu.util": [0], "cpu.util": [100 / 96]}, []),
         (lambda n: {"gpu.util": [0], "cpu.util": [0], "disk.used_pct": [10 + n / 10]}, []),
+        (lambda n: {"gpu.util": [0], "cpu.util": [0], "disk.used_pct": [10 + n / 500]}, []),
+        (lambda n: {"gpu.util": [0], "cpu.util": [0], "memory.used_pct": [5 + n / 10]}, []),
+        (lambda n: {"gpu.util": [0], "cpu.util": [0], "memory.used_pct": [50 - n / 10 + n % 2 / 2]}, FIRES),
         (lambda n: {"gpu.util": [0], "cpu.util": [2 / 96], "disk.used_pct": [10]}, FIRES),
     ],
-    ids=["one GPU of eight at 30%", "one core of 96", "a disk that fills", "nothing"],
+    ids=[
+        "one GPU of eight at 30%",
+        "one core of 96",
+        "a disk that fills",
+        "a huge one",
+        "a load into memory",
+        "memory freed",
+        "nothing",
+    ],
 )
 def test_cloudwatch_sums(minute, expected):
     minutes = [{"gpu.util": [90], "cpu.util": [50]}] * 10 + [minute(n) for n in range(90)]
@@ -92,3 +105,15 @@ def test_it_says_what_it_could_not_see():
     assert finding.critical_since == START + 39 * 60
     everything = DEAD | {"net.receive": [0], "disk.read": [0]}
     assert finding_of("idle", WORK + [everything] * 30).evidence["unseen"] == []
+
+
+@pytest.mark.parametrize(("announced", "fires_at"), [({10: 7200}, 161), ({10: 7200, 50: 0}, 81), ({10: "2h"}, 40)])
+def test_an_announced_pause_is_not_judged_until_it_ends_or_runs_out(announced, fires_at):
+    engine, _ = judge([])
+    for minute, window in enumerate(windows(WORK + [DEAD] * 200)):
+        event = Event("algo-1", int(window.start * 1e6) + 1, "pause", 0, {"seconds": announced.get(minute)})
+        engine.step(replace(window, events=(event,) if minute in announced else ()))
+    assert {finding.rule: (finding.fired - START) / 60 for finding in engine.firing} == {
+        "idle": fires_at,
+        "low-gpu": fires_at - 15,
+    }

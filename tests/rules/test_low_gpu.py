@@ -12,9 +12,16 @@ CASES = {
     "the start-up does not count": ([0] * 10 + [40] * 20, [("critical", 10, 25, None)]),
     "a long start-up with compile bursts": (([2] * 5 + [25, 35]) * 2 + [1] * 6 + [99] * 30, []),
     "half an hour of preparation after one touch of the GPU": ([3] + [0] * 35 + [95] * 60, []),
-    "slight use that outlasts any start-up": ([3] * 40, [("critical", 15, 30, None)]),
+    "slight use that outlasts any start-up": ([3] * 59, [("warning", 15, 30, None)]),
+    "slight use for an hour": ([3] * 60, [("critical", 15, 30, None)]),
+    "a warm-up, then a long preparation": ([60] * 4 + [0] * 50 + [92] * 30, [("info", 4, 19, 61)]),
+    "work in bursts has begun too": (([90] * 2 + [0] * 4) * 8, [("critical", 14, 29, None)]),
+    "a relapse takes longer to count as over": (
+        ([0] * 30 + [95] * 10) * 4,
+        [("critical", 40, 55, 77), ("critical", 80, 95, None)],
+    ),
     "a GPU that is never used only warns": ([0] * 300, [("warning", 45, 60, None)]),
-    "low on average, though single minutes are high": ([10, 10, 80] * 10, [("critical", 0, 15, None)]),
+    "low on average, though single minutes are high": ([10, 10, 80] * 10, [("critical", 0, 16, None)]),
     "high on average, though single minutes are low": ([10, 95, 95] * 40, []),
     "a short dip": ([95] * 60 + [0] * 12 + [95] * 30, []),
     "an evaluation in a good run": ([95] * 120 + [10] * 20 + [95] * 30, [("info", 120, 135, 146)]),
@@ -44,13 +51,19 @@ def test_a_pooled_mean_counts_for_all_its_gpus():
 def test_parameters():
     assert episodes("low-gpu", [40] * 30, "low-gpu.below=30") == []
     assert episodes("low-gpu", [40] * 30, "low-gpu.for=10m") == [("critical", 0, 10, None)]
-    assert episodes("low-gpu", [3] * 5, "low-gpu.for=2m", "low-gpu.startup=0") == [("critical", 0, 2, None)]
+    assert episodes("low-gpu", [40] * 150, "low-gpu.startup=2h") == [("critical", 120, 135, None)]
 
 
 def test_a_rise_blocks_a_stop_before_the_mean_has_recovered():
-    assert finding_of("low-gpu", [10] * 30).critical_since == START + 14 * 60
-    finding = finding_of("low-gpu", [10] * 30 + [95] * 2)
-    assert (finding.resolved, finding.critical_since) == (None, None)
+    assert finding_of("low-gpu", [10] * 30).is_critical_now
+    for recovery in ([95], [95, 95, 10]):
+        finding = finding_of("low-gpu", [10] * 30 + recovery)
+        assert (finding.resolved, finding.is_critical_now) == (None, False)
+
+
+def test_bursts_in_a_slow_job_do_not_keep_its_stop_away():
+    finding = finding_of("low-gpu", ([90] * 2 + [0] * 4) * 10)
+    assert finding.is_steady(START + 3600, grace=1800)
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,9 @@ from trainwarden.core.times import HOUR, MINUTE, spoken_time
 
 # CloudWatch itself runs minutes behind, so data is allowed to be older than the evaluator's last commit.
 _FRESH_DATA_S = 10 * MINUTE
-_FRESH_COMMIT_S = 5 * MINUTE
+# A commit is made only when a window closes, and one that waits for a host does not. So this also catches a host that
+# has just fallen silent, long before its window is given up.
+_FRESH_COMMIT_S = 2 * MINUTE
 
 
 @dataclass(frozen=True)
@@ -109,7 +111,7 @@ def doubt(finding: Finding, situation: Situation) -> Reason | None:
         return Reason("stale-data", f"The job has been judged only up to {spoken_time(state.judged_until)}.")
     if state.silent_hosts:
         return Reason("silent-host", f"No fresh data has come from {listed(state.silent_hosts)}.")
-    if finding.critical_since is None:
+    if not finding.is_critical_now:
         return Reason("eased", f"The latest data does not show {finding.rule} as critical.")
     return situation.contradiction(finding)
 

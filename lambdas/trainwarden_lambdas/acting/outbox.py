@@ -6,6 +6,9 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
+from botocore.exceptions import ClientError
+
+from trainwarden.core.aws import error_code
 from trainwarden.core.deployment import METRIC_NAMESPACE, UNDELIVERED_METRIC
 from trainwarden.core.events import put_events
 from trainwarden.core.items import OUTBOX, Message
@@ -54,7 +57,7 @@ class Outbox:
         if clock.now() > message.deadline:
             message.is_dropped = True
             table.save(message)
-        elif message.channel == "bus" or self.has_subscriber(message.attributes):
+        elif message.channel == "bus" or self._has_audience(message):
             message.claimed_until = clock.now() + _CLAIM_S
             table.save(message)
             self._send(message)
@@ -73,14 +76,35 @@ class Outbox:
             TopicArn=self._topic_arn, Subject=subject, Message=message.body, MessageAttributes=attributes
         )
 
+    def _has_audience(self, message: Message) -> bool:
+        """A stop rests on its warning, so that must surely reach someone. For the rest SNS applies the filters."""
+        is_warning = message.attributes.get("kind") == "warning"
+        return self.has_subscriber(message.attributes) if is_warning else bool(self._confirmed)
+
+    @cached_property
+    def _confirmed(self) -> list[str]:
+        """A subscription that is pending or deleted has no ARN."""
+        paginator = self._runtime.clients.sns.get_paginator("list_subscriptions_by_topic")
+        arns = (
+            each["SubscriptionArn"]
+            for page in paginator.paginate(TopicArn=self._topic_arn)
+            for each in page["Subscriptions"]
+        )
+        return [arn for arn in arns if arn.startswith("arn:")]
+
     @cached_property
     def _subscriptions(self) -> list[dict[str, str]]:
-        """The attributes of each confirmed subscription. One that is pending or deleted has no ARN."""
-        sns = self._runtime.clients.sns
-        pages = sns.get_paginator("list_subscriptions_by_topic").paginate(TopicArn=self._topic_arn)
-        arns = [entry["SubscriptionArn"] for page in pages for entry in page["Subscriptions"]]
-        described = (sns.get_subscription_attributes(SubscriptionArn=arn) for arn in arns if arn.startswith("arn:"))
-        return [each["Attributes"] for each in described if each["Attributes"].get("PendingConfirmation") != "true"]
+        described = []
+        for arn in self._confirmed:
+            try:
+                described.append(
+                    self._runtime.clients.sns.get_subscription_attributes(SubscriptionArn=arn)["Attributes"]
+                )
+            except ClientError as error:
+                # Another account owns it, or it has just gone.
+                if error_code(error) not in ("AuthorizationError", "NotFound"):
+                    raise
+        return [each for each in described if each.get("PendingConfirmation") != "true"]
 
 
 def _passes(subscription: dict[str, str], attributes: dict[str, str]) -> bool:

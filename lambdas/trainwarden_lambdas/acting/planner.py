@@ -8,9 +8,9 @@ from typing import Literal
 
 from trainwarden.core.events import DECISION_EVENT, decision_detail
 from trainwarden.core.findings import SEVERITIES, Finding, outranks
-from trainwarden.core.items import Action, Case, Decision, Item, Message, StopWarning
+from trainwarden.core.items import Action, Case, Decision, Item, Message, StopWarning, Told
 from trainwarden.core.policy import is_watched
-from trainwarden.core.times import DAY, MINUTE, spoken_time
+from trainwarden.core.times import DAY, HOUR, MINUTE, spoken_time
 from trainwarden_lambdas.acting import conditions, wording
 from trainwarden_lambdas.acting.conditions import Reason, Situation
 from trainwarden_lambdas.acting.wording import Letter
@@ -19,6 +19,8 @@ from trainwarden_lambdas.acting.wording import Letter
 _WARNING_DELIVERY_S = 5 * MINUTE
 # Time for the invocation that recorded a stop to call SageMaker, before another tries.
 _STOP_RETRY_S = 2 * MINUTE
+_QUIET_S = HOUR
+_QUIET_IF_GRAVER_S = 15 * MINUTE
 
 
 @dataclass
@@ -112,7 +114,7 @@ class _Planner:
             self._plan.others.append(replace(message, is_dropped=True))
         was_told = message is not None and message.accepted is not None
         if not was_told:
-            self._case.told.pop(warning.finding, None)
+            self._case.told.pop(warning.rule, None)
         return wording.all_clear(self._situation, warning, reason) if was_told and reason.name != "job-ended" else None
 
     def _consider_warning(self) -> Reason | None:
@@ -136,7 +138,8 @@ class _Planner:
     def _warn(self, finding: Finding) -> None:
         situation = self._situation
         stop_at = math.ceil((situation.now + situation.policy.grace) / MINUTE) * MINUTE
-        others = [other for other in self._newly_told() if other is not finding]
+        self._mark_told(finding)
+        others = self._newly_told()
         self._decide("warned", Reason(finding.rule, f"{finding.summary} Stop at {spoken_time(stop_at)}."), finding.id)
         message = self._send(wording.warning(situation, finding, others, stop_at), _WARNING_DELIVERY_S)
         self._case.warning = StopWarning(finding.id, finding.rule, situation.now, stop_at, message.name)
@@ -154,20 +157,43 @@ class _Planner:
         self._send(wording.advice(self._situation, findings, reason))
 
     def _newly_told(self) -> list[Finding]:
-        """The findings that the owner has not heard of at this severity, gravest first, now marked as told."""
-        situation, told = self._situation, self._case.told
+        """The findings that the owner should hear of now, gravest first. They are marked as told."""
+        situation = self._situation
         run = situation.job.runs[-1].start if situation.job.runs else None
-        current = [finding for finding in situation.state.findings if finding.resolved is None]
         news = [
             finding
-            for finding in current
-            if finding.run_start == run
+            for finding in situation.state.findings
+            if (finding.resolved, finding.run_start) == (None, run)
             and finding.rule not in situation.policy.silenced
-            and outranks(finding.severity, told.get(finding.id, "info"))
+            and self._is_news(finding)
         ]
-        if news:
-            self._case.told = {f.id: told[f.id] for f in current if f.id in told} | {f.id: f.severity for f in news}
+        for finding in news:
+            self._mark_told(finding)
         return sorted(news, key=lambda finding: -SEVERITIES.index(finding.severity))
+
+    def _is_news(self, finding: Finding) -> bool:
+        """A rule that comes and goes is told of ever more rarely."""
+        told = self._case.told.get(finding.rule)
+        if finding.severity == "info" or told is None or told.run_start != finding.run_start:
+            return finding.severity != "info"
+        quiet_s = self._situation.now - told.time
+        if outranks(finding.severity, told.severity):
+            return quiet_s >= _QUIET_IF_GRAVER_S
+        return finding.id != told.finding and quiet_s >= min(_QUIET_S * 2 ** min(told.count - 1, 10), DAY)
+
+    def _mark_told(self, finding: Finding) -> None:
+        told = self._case.told.get(finding.rule)
+        count = told.count + (told.finding != finding.id) if told and told.run_start == finding.run_start else 1
+        self._case.told[finding.rule] = Told(
+            finding.id, finding.run_start, finding.severity, self._situation.now, count
+        )
+
+    def _with_attach_hint(self, letter: Letter) -> Letter:
+        job = self._situation.job
+        if self._case.told_how_to_attach or job.traces_uri:
+            return letter
+        self._case.told_how_to_attach = True
+        return replace(letter, body=f"{letter.body}\n\n{wording.HOW_TO_ATTACH}")
 
     def _tell_about_tags(self) -> None:
         policy = self._situation.policy
@@ -195,6 +221,7 @@ class _Planner:
         self._send(Letter(DECISION_EVENT, json.dumps(decision_detail(decision))), channel="bus")
 
     def _send(self, letter: Letter, within_s: float = DAY, channel: Literal["sns", "bus"] = "sns") -> Message:
+        letter = self._with_attach_hint(letter) if channel == "sns" else letter
         self._case.entries += 1
         partition, now = self._case.key[0], self._situation.now
         name = f"{self._case.job.created_ms}#message#{self._case.entries:06d}"

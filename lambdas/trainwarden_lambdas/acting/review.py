@@ -81,6 +81,9 @@ class Reviewer:
         try:
             self._runtime.clients.sagemaker.stop_training_job(TrainingJobName=enrollment.job.name)
         except ClientError as error:
+            # If botocore had to repeat the call, it may be the first attempt that ended the job.
+            if is_already_over(error) and error.response["ResponseMetadata"].get("RetryAttempts"):
+                return None
             return StopRefusal(is_already_over(error), error_line(error))
         return None
 

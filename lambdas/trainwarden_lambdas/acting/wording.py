@@ -11,6 +11,11 @@ from trainwarden_lambdas.acting.conditions import Reason, Situation
 
 _SUGGESTED_SNOOZE_S = 2 * HOUR
 
+HOW_TO_ATTACH = (
+    "This job is watched by its tag alone. To see each GPU, step and rank next time, add one line before you start it: "
+    "trainwarden.attach(estimator), which also takes a ModelTrainer or a boto3 request. The script stays as it is."
+)
+
 
 @dataclass(frozen=True)
 class Letter:

@@ -20,6 +20,10 @@ from trainwarden_rules.registry import builtin_rules, make_catalogue
 
 # Hosts start and end a little apart.
 _NOTABLE_SILENCE_S = 5 * MINUTE
+_NOT_ATTACHED = (
+    "the collector sampled the system but saw no training step. Code other than PyTorch and Keras needs "
+    "trainwarden.step(); python -I, a replaced PYTHONPATH or a sitecustomize.py of the script's own keeps it out"
+)
 
 
 def analyze(
@@ -57,6 +61,8 @@ def analyze(
     for host, seconds in sorted(totals.silent_s.items()):
         if seconds >= _NOTABLE_SILENCE_S:
             notes.say(host, f"sent nothing for {spoken_duration(seconds)}, in which the job is not judged idle or slow")
+    if "collector" in totals.kinds_of_event and "rank" not in totals.kinds_of_event:
+        notes.say(request.name, _NOT_ATTACHED)
     ordered = sorted(findings.values(), key=lambda finding: (finding.fired, finding.rule))
     return Analysis(
         job=request.name,
@@ -69,6 +75,7 @@ def analyze(
         steps=totals.steps(),
         findings=ordered,
         not_judged=not_judged or {},
+        would_warn=estimator.first_warning,
         would_stop=estimator.stop,
         warnings=notes.lines(),
     )

@@ -45,6 +45,7 @@ class Analysis:
     steps: Steps | None
     findings: list[Finding]
     not_judged: dict[str, str]
+    would_warn: float | None
     would_stop: Stop | None
     warnings: list[str] = field(default_factory=list)
 

@@ -12,6 +12,7 @@ class StopEstimator:
 
     def __init__(self, policy: Policy) -> None:
         self.stop: Stop | None = None
+        self.first_warning: float | None = None
         self._policy = policy
         self._warned: tuple[str, float] | None = None
 
@@ -23,9 +24,10 @@ class StopEstimator:
         if self._warned and (self._warned[0] not in grounds or now > self._warned[1] + policy.grace + WARNING_LAPSE_S):
             self._warned = None
         if self._warned is None:
-            critical = (finding for finding in grounds.values() if finding.critical_since is not None)
+            critical = (finding for finding in grounds.values() if finding.is_critical_now)
             self._warned = next(((finding.id, now) for finding in critical), None)
         if self._warned:
+            self.first_warning = self.first_warning or self._warned[1]
             finding, warned = grounds[self._warned[0]], self._warned[1]
             if now >= warned + policy.grace and finding.is_steady(now, policy.grace):
                 self.stop = Stop(finding.rule, warned, now)

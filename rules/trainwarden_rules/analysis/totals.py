@@ -7,7 +7,7 @@ import numpy as np
 
 from trainwarden.core.signals import GPU_UTIL
 from trainwarden.core.text import natural
-from trainwarden.data.model import MICROS, STEP, Times, Window
+from trainwarden.data.model import MICROS, PROFILED, STEP, Spans, Times, Window
 from trainwarden_rules.analysis.result import GpuUse, Steps
 
 
@@ -20,8 +20,9 @@ class Totals:
         self.silent_s: dict[str, float] = defaultdict(float)
         self._samples: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
         self._util_sums: dict[tuple[str, str], float] = defaultdict(float)
-        self._step_rank = math.inf
-        self._step_durations: list[Times] = []
+        self.kinds_of_event: set[str] = set()
+        self._step_rank: tuple[int, tuple[list[int | str], str]] | None = None
+        self._step_durations: dict[str, list[Times]] = defaultdict(list)
 
     def add(self, window: Window) -> None:
         self.hosts = window.job.hosts
@@ -32,6 +33,7 @@ class Totals:
         columns = [series.times for series in window.series.values()] + [spans.times for spans in window.spans]
         edges = [int(times[end]) for times in columns for end in (0, -1)]
         edges += [event.time for event in window.events]
+        self.kinds_of_event.update(event.kind for event in window.events)
         self.first, self.last = min(self.first, min(edges) / MICROS), max(self.last, max(edges) / MICROS)
         for (host, signal), series in window.series.items():
             if signal.startswith("gpu.") and window.job.gpus[host]:
@@ -41,10 +43,15 @@ class Totals:
                         self._util_sums[host, device] += float(mean) * count
         for spans in window.spans:
             # Every rank takes the same steps, so one rank's are the job's.
-            if spans.name == STEP and spans.rank <= self._step_rank:
-                if spans.rank < self._step_rank:
-                    self._step_rank, self._step_durations = spans.rank, []
-                self._step_durations.append(spans.times - spans.starts)
+            if spans.name in (STEP, STEP + PROFILED):
+                self._add_steps(spans)
+
+    def _add_steps(self, spans: Spans) -> None:
+        rank = (spans.rank, natural(spans.host))
+        if self._step_rank is None or rank < self._step_rank:
+            self._step_rank, self._step_durations = rank, defaultdict(list)
+        if rank == self._step_rank:
+            self._step_durations[spans.name].append(spans.times - spans.starts)
 
     def gpus(self) -> list[GpuUse]:
         uses = []
@@ -57,5 +64,6 @@ class Totals:
     def steps(self) -> Steps | None:
         if not self._step_durations:
             return None
-        durations = np.concatenate(self._step_durations)
-        return Steps(len(durations), round(float(np.median(durations)) / 1000, 2))
+        count = sum(len(durations) for pieces in self._step_durations.values() for durations in pieces)
+        durations = np.concatenate(self._step_durations.get(STEP) or self._step_durations[STEP + PROFILED])
+        return Steps(count, round(float(np.median(durations)) / 1000, 2))

@@ -11,7 +11,12 @@ from trainwarden.core.signals import (
     DISK_PCT,
     DISK_READ,
     DISK_WRITE,
+    EFA_RECEIVE,
+    EFA_TRANSMIT,
+    GPU_MEMORY_PCT,
+    GPU_MEMORY_USED,
     GPU_UTIL,
+    MEMORY_PCT,
     NET_RECEIVE,
     NET_TRANSMIT,
 )
@@ -19,20 +24,23 @@ from trainwarden.core.text import listed
 from trainwarden.core.times import MINUTE, spoken_duration
 from trainwarden.data.model import STEP, Series, Window
 from trainwarden_rules.gpus import all_gpus
+from trainwarden_rules.pauses import expected_pause
 from trainwarden_rules.rule import Clear, Duration, Holds, Parameter, Rule, Unknown, Verdict
 
 _GPU_BURST_PCT = 5.0
 # Under this a core only does the host's housekeeping, which on 192 cores would add up to a busy one.
 _CORE_NOISE_PCT = 10.0
 _ALL_CORES_PCT = 5.0
-# Where traffic is not measured, a disk that fills or empties still shows a download or an upload.
-_DISK_CHANGE_POINTS = 0.01
+# Where traffic is not measured, a level that moves still shows a download or a load. Each is compared with where it
+# stood at the last sign of life, because on a large host a minute's change is lost in the rounding.
+_LEVEL_CHANGES = {DISK_PCT: 0.01, MEMORY_PCT: 1.0, GPU_MEMORY_PCT: 1.0, GPU_MEMORY_USED: 512.0}
 # Importing a framework or creating a CUDA context is life, but not yet work.
 _GPU_WORK_PCT = 5.0
+_GPU_WORK_S = 2 * MINUTE
 _CPU_WORK_S = 5 * MINUTE
 
 _TRAFFIC = {
-    "network traffic": (NET_RECEIVE, NET_TRANSMIT),
+    "network traffic": (NET_RECEIVE, NET_TRANSMIT, EFA_RECEIVE, EFA_TRANSMIT),
     "disk traffic": (DISK_READ, DISK_WRITE),
 }
 _SIGNS = {"GPU use": (GPU_UTIL,), "CPU use": (CPU_UTIL,), **_TRAFFIC}
@@ -41,9 +49,10 @@ _SIGNS = {"GPU use": (GPU_UTIL,), "CPU use": (CPU_UTIL,), **_TRAFFIC}
 @dataclass
 class State:
     has_worked: bool = False
-    alive_s: float = 0.0
+    work_s: float = 0.0
     idle_s: float = 0.0
-    disk_pct: dict[str, float] = field(default_factory=dict)
+    levels: dict[str, float] = field(default_factory=dict)
+    paused_until: dict[str, float] = field(default_factory=dict)
     # The signs that each host has ever reported. One that then goes missing may be the one that shows life.
     reported: dict[str, list[str]] = field(default_factory=dict)
 
@@ -67,15 +76,17 @@ class Idle(Rule[State]):
     def step(self, state: State, window: Window) -> Verdict:
         if window.job.unseen_hardware:
             return Unknown(window.job.unseen_hardware)
-        lost = self._lost_signs(state, window)
-        disk_changed = self._disk_changed(state, window)
-        if disk_changed or window.spans or any(self._is_alive(window, host) for host in window.job.hosts):
+        pause, lost = expected_pause(state.paused_until, window), self._lost_signs(state, window)
+        levels, blind_spot = _levels(window), self._blind_spot(window)
+        has_moved = _have_moved(state.levels, levels) and not blind_spot
+        if has_moved or window.spans or any(self._is_alive(window, host) for host in window.job.hosts):
             state.idle_s = 0.0
-            state.alive_s += window.seconds
-            state.has_worked = state.has_worked or self._is_working(state, window)
+            state.levels |= levels
+            state.has_worked = state.has_worked or self._has_worked(state, window)
             return Clear()
-        if blind_spot := self._blind_spot(window) or lost:
-            return blind_spot
+        state.levels = levels | state.levels
+        if doubt := pause or blind_spot or lost:
+            return doubt
         state.idle_s += window.seconds
         return self._describe(state, window)
 
@@ -97,22 +108,13 @@ class Idle(Rule[State]):
         spread_thin = np.nanmean(cores.means) >= _ALL_CORES_PCT and np.nansum(cores.means) >= self.cpu
         return bool(busy.sum() >= self.cpu or spread_thin)
 
-    def _is_working(self, state: State, window: Window) -> bool:
-        if any(spans.name == STEP for spans in window.spans):
-            return True
-        if not any(window.job.gpus.values()):
-            return state.alive_s >= _CPU_WORK_S
+    def _has_worked(self, state: State, window: Window) -> bool:
+        has_gpus = any(window.job.gpus.values())
         gpus = (window.get(host, GPU_UTIL) for host in window.job.hosts)
-        return any(series and _busiest(series) >= _GPU_WORK_PCT for series in gpus)
-
-    def _disk_changed(self, state: State, window: Window) -> bool:
-        changed = False
-        for host in window.job.hosts:
-            if disk := window.get(host, DISK_PCT):
-                used = float(np.nanmax(disk.means))
-                changed |= abs(used - state.disk_pct.get(host, used)) >= _DISK_CHANGE_POINTS
-                state.disk_pct[host] = used
-        return changed
+        if not has_gpus or any(series and _busiest(series) >= _GPU_WORK_PCT for series in gpus):
+            state.work_s += window.seconds
+        has_stepped = any(spans.name == STEP for spans in window.spans)
+        return has_stepped or state.work_s >= (_GPU_WORK_S if has_gpus else _CPU_WORK_S)
 
     def _lost_signs(self, state: State, window: Window) -> Unknown | None:
         lost = None
@@ -150,6 +152,20 @@ class Idle(Rule[State]):
             else "The job has not begun to work. Read the end of its log for what it waits for."
         )
         return Holds("critical", summary, advice, {"idle_s": round(state.idle_s), "seen": seen, "unseen": unseen})
+
+
+def _levels(window: Window) -> dict[str, float]:
+    found = ((host, signal, window.get(host, signal)) for host in window.job.hosts for signal in _LEVEL_CHANGES)
+    return {f"{signal} {host}": round(float(np.nanmax(series.means)), 4) for host, signal, series in found if series}
+
+
+def _have_moved(before: dict[str, float], now: dict[str, float]) -> bool:
+    """A disk may fill or empty. Memory that is freed is what a dying process leaves."""
+    for key, level in now.items():
+        signal, change = key.partition(" ")[0], level - before.get(key, level)
+        if (abs(change) if signal == DISK_PCT else change) >= _LEVEL_CHANGES[signal]:
+            return True
+    return False
 
 
 def _busiest(series: Series) -> float:

@@ -5,19 +5,20 @@ from dataclasses import dataclass, field
 from trainwarden.core.hardware import smaller_types
 from trainwarden.core.signals import GPU_UTIL
 from trainwarden.core.text import counted, listed
-from trainwarden.data.model import Series, Window
+from trainwarden.core.times import MINUTE
+from trainwarden.data.model import WHOLE_HOST, Series, Window
 from trainwarden_rules.gpus import all_gpus
 from trainwarden_rules.rule import Clear, Duration, Holds, Parameter, Rule, Unknown, Verdict
 
 _MOST_LISTED = 64
+# Less is a start-up: every GPU may be touched once, and then left.
+_ENOUGH_WORK_S = 3 * MINUTE
 
 
 @dataclass
 class State:
-    # By host, the GPUs that have worked.
-    worked: dict[str, list[str]] = field(default_factory=dict)
-    # Hosts that worked while only their sum was seen, so any of their GPUs may have.
-    worked_unseen: list[str] = field(default_factory=list)
+    # By host and GPU, the seconds of work, up to enough. Where only a host's sum is seen, any GPU may have done it.
+    work_s: dict[str, dict[str, float]] = field(default_factory=dict)
     has_held: bool = False
 
 
@@ -31,30 +32,29 @@ class UnusedGpu(Rule[State]):
     above = Parameter(2, "%", "A minute's mean use that counts as work.", lowest=0.01)
 
     def step(self, state: State, window: Window) -> Verdict:
-        heard = [series for host in window.job.hosts if (series := window.get(host, GPU_UTIL))]
-        working = [series.host for series in heard if self._note_work(state, series)]
+        heard = (series for host in window.job.hosts if (series := window.get(host, GPU_UTIL)))
+        working = {series.host: self._note_work(state, series, window.seconds) for series in heard}
         gpus = all_gpus(window)
         if isinstance(gpus, Unknown):
             return gpus
-        unused = {series.host: names for series in gpus if (names := _never_worked(state, series))}
+        unused = {
+            series.host: names for series in gpus if (names := _never_worked(state, series, working[series.host]))
+        }
         if not unused:
-            if state.worked_unseen and not state.has_held:
+            if any(series.pooled > 1 for series in gpus) and not state.has_held:
                 return Unknown("CloudWatch does not tell a host's GPUs apart")
             return Clear()
-        if not working:
+        if not any(working.values()):
             return Unknown("no GPU was working")
         state.has_held = True
         return self._describe(window, unused, sum(series.devices_seen for series in gpus))
 
-    def _note_work(self, state: State, series: Series) -> bool:
-        busy = {
-            name for name, use in zip(series.devices, series.means, strict=True) if use * series.pooled >= self.above
-        }
-        if busy and series.pooled == 1:
-            state.worked[series.host] = sorted(busy.union(state.worked.get(series.host, [])))
-        elif busy and series.host not in state.worked_unseen:
-            state.worked_unseen.append(series.host)
-        return bool(busy)
+    def _note_work(self, state: State, series: Series, seconds: float) -> list[str]:
+        uses = zip(series.devices, series.means * series.pooled, strict=True)
+        busy, work_s = [name for name, use in uses if use >= self.above], state.work_s.setdefault(series.host, {})
+        for name in busy:
+            work_s[name] = min(work_s.get(name, 0.0) + seconds, _ENOUGH_WORK_S)
+        return busy
 
     def _describe(self, window: Window, unused: dict[str, list[str]], total: int) -> Holds:
         job = window.job
@@ -86,12 +86,8 @@ class UnusedGpu(Rule[State]):
         return Holds("warning", summary, advice, evidence, list(unused))
 
 
-def _never_worked(state: State, series: Series) -> list[str]:
-    worked = state.worked.get(series.host, [])
-    if series.host in state.worked_unseen:
-        return []
-    if series.pooled > 1:
+def _never_worked(state: State, series: Series, busy: list[str]) -> list[str]:
+    worked = {*busy, *(name for name, seconds in state.work_s[series.host].items() if seconds >= _ENOUGH_WORK_S)}
+    if series.pooled > 1 or WHOLE_HOST in worked:
         return [] if worked else [str(index) for index in range(series.pooled)]
-    return [
-        name for name, readings in zip(series.devices, series.counts, strict=True) if readings and name not in worked
-    ]
+    return [name for name, count in zip(series.devices, series.counts, strict=True) if count and name not in worked]

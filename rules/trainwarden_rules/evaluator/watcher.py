@@ -4,6 +4,7 @@ import json
 import re
 import zlib
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 from trainwarden.core.aws import Clients
@@ -29,6 +30,7 @@ CHECKPOINT_VERSION = 1
 # An item holds 400 KB at most, so the oldest findings that are over give way.
 _MOST_FINDINGS = 30
 _MOST_UNANNOUNCED = 20
+_KEYS_PER_LISTING = 1000
 # CloudWatch keeps one-minute points for 15 days.
 _LONGEST_BACKFILL_S = 14 * DAY
 _OWN_PREFIX = re.compile(r"traces/[A-Za-z0-9_-]{16,128}/[A-Za-z0-9-]+/")
@@ -145,6 +147,9 @@ class Watcher:
 def _probes(feed: Feed) -> list[Probe]:
     if feed.traces is None or not feed.traces_are_readable or not isinstance(store := feed.traces.store, S3Store):
         return []
-    return [
-        Probe(store.bucket, store.prefix + folder, key and store.prefix + key) for folder, key in feed.traces.probes()
-    ]
+    probes = []
+    for folder, key in feed.traces.probes():
+        # A stray file must not wake the job at every sweep.
+        strays = sum(1 for _ in islice(store.entries(folder, key), _KEYS_PER_LISTING))
+        probes.append(Probe(store.bucket, store.prefix + folder, key and store.prefix + key, strays))
+    return probes

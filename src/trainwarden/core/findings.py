@@ -8,7 +8,7 @@ from trainwarden.core.times import HOUR, MINUTE
 Severity = Literal["info", "warning", "critical"]
 SEVERITIES: tuple[Severity, ...] = ("info", "warning", "critical")
 
-# After any doubt, the evidence must be critical again for this long before a stop.
+# After another verdict, or a hole of this length, the evidence must be critical again for this long before a stop.
 STEADY_S = 5 * MINUTE
 # A warning whose stop is this long overdue is forgotten, and its owner is warned afresh.
 WARNING_LAPSE_S = HOUR
@@ -33,12 +33,18 @@ class Finding:
     evidence: dict[str, Any] = field(default_factory=dict)
     parameters: dict[str, float] = field(default_factory=dict)
     resolved: float | None = None
-    # Since when every window has been judged critical. None if the latest was not.
+    # Since when it has been judged critical, with no other verdict and no long hole in between.
     critical_since: float | None = None
+    # The latest window was unknown, or pointed to a recovery.
+    is_in_doubt: bool = False
 
     @property
     def id(self) -> str:
         return f"{self.rule}@{self.fired:.0f}"
 
+    @property
+    def is_critical_now(self) -> bool:
+        return self.critical_since is not None and not self.is_in_doubt
+
     def is_steady(self, judged_until: float, grace: float) -> bool:
-        return self.critical_since is not None and judged_until - self.critical_since >= min(STEADY_S, grace)
+        return self.is_critical_now and judged_until - (self.critical_since or 0.0) >= min(STEADY_S, grace)

@@ -45,11 +45,12 @@ class Item:
 
 @dataclass(frozen=True)
 class Probe:
-    """Any object under the prefix that sorts after the key means that a silent job has spoken."""
+    """A silent job has spoken once more objects under the prefix sort after the key than did when it was parked."""
 
     bucket: str
     prefix: str
     after: str
+    count: int = 0
 
 
 @dataclass
@@ -189,12 +190,23 @@ class StopWarning:
 
 
 @dataclass
+class Told:
+    finding: str
+    run_start: float
+    severity: Severity
+    time: float
+    # How many of the rule's findings have been told in this run.
+    count: int = 1
+
+
+@dataclass
 class Case(Item):
     """What act has said and means to do about one job."""
 
     job: JobKey
-    # The severity at which the owner was told of each finding.
-    told: dict[str, Severity] = field(default_factory=dict)
+    # By rule, what the owner last heard of it.
+    told: dict[str, Told] = field(default_factory=dict)
+    told_how_to_attach: bool = False
     told_about_tags: list[str] = field(default_factory=list)
     warning: StopWarning | None = None
     # The latest reason for not warning or not stopping, so that each is recorded once.

@@ -25,6 +25,8 @@ LATEST_US = 4_102_444_800 * MICROS
 WHOLE_HOST = "all"
 # The name of the spans that are training steps. Any other name is a phase.
 STEP = "step"
+# Ends the name of a span that an operator profile slowed, so that no rule takes it for an ordinary one.
+PROFILED = ":profiled"
 
 
 @dataclass(frozen=True, eq=False)

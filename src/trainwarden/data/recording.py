@@ -15,7 +15,7 @@ from trainwarden.core.errors import InputError
 from trainwarden.core.jobs import JobFacts, Run
 from trainwarden.core.limits import MAX_HOSTS
 from trainwarden.core.text import counted, natural
-from trainwarden.core.times import DAY, HOUR
+from trainwarden.core.times import DAY, HOUR, spoken_duration
 from trainwarden.data.model import MICROS, Batch, Event, Part, Series, Window
 from trainwarden.data.notes import Notes
 from trainwarden.data.windows import WINDOW_S, WindowBuffer, assemble, parts_of, split, window_end
@@ -113,7 +113,10 @@ class Recording:
                 break
         # Longer pauses between samples are holes.
         length_s = max(math.ceil(median * 0.95 / WINDOW_S), 1) * WINDOW_S
-        return length_s if length_s <= _LONGEST_WINDOW_S else WINDOW_S
+        if length_s <= _LONGEST_WINDOW_S:
+            return length_s
+        self._notes.say(self._name, f"with a sample only every {spoken_duration(median)}, it is too sparse to judge")
+        return WINDOW_S
 
     def _host_names(self) -> dict[str, str]:
         """Logs that name no host are of one host if they follow each other, and of several if they overlap."""

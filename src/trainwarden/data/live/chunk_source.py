@@ -1,7 +1,6 @@
 """Reads a job's trace chunks incrementally, with one cursor per writer."""
 
 import re
-from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -135,9 +134,9 @@ class ChunkSource(TraceSource):
         try:
             if entry.size > MAX_CHUNK_BYTES:
                 raise InputError(f"{entry.key}: over the limit of {MAX_CHUNK_BYTES >> 20} MB for a trace chunk")
-            with closing(self.store.open(entry.key)) as stream:
+            with self._open(entry.key) as stream:
                 chunk = read_chunk(stream, entry.key, notes)
-        except (InputError, FileNotFoundError) as error:
+        except InputError as error:
             notes.count("traces", "unreadable chunk", "skipped", str(error))
             return False
         self._admit(chunk.batch, entry.key, closed, (end + 1) * MICROS, notes)

@@ -1,7 +1,6 @@
 """Reads SageMaker Debugger's system metrics incrementally: one file per host and minute, named in time order."""
 
 import re
-from contextlib import closing
 from typing import Any
 
 from trainwarden.core.errors import InputError
@@ -69,7 +68,7 @@ class DebuggerSource(TraceSource):
         self._in_buffer.add(key)
         last_us = 0
         try:
-            with closing(self.store.open(key)) as stream:
+            with self._open(key) as stream:
                 # The notes of one file would otherwise each take a line of their own, for ever.
                 problems = Notes()
                 for batch in read_debugger(stream, key, problems):
@@ -77,6 +76,6 @@ class DebuggerSource(TraceSource):
                     self._admit(batch, key, closed, LATEST_US, notes)
             if lines := problems.lines():
                 notes.count("traces", "file", "read only in part", lines[0])
-        except (InputError, FileNotFoundError) as error:
+        except InputError as error:
             notes.count("traces", "unreadable file", "skipped", str(error))
         return last_us // MICROS

@@ -14,8 +14,8 @@ from trainwarden.core.jobs import Job, Run
 from trainwarden.core.times import HOUR, MINUTE
 from trainwarden.data.live.chunk_source import ChunkSource
 from trainwarden.data.live.debugger_source import DebuggerSource
-from trainwarden.data.live.metric_source import LATENESS_S, MetricSource, PointReader, main_signal
-from trainwarden.data.live.source import TraceSource
+from trainwarden.data.live.metric_source import MetricSource, PointReader, main_signal
+from trainwarden.data.live.source import LASTING_ERRORS, TraceSource
 from trainwarden.data.model import Part, Series, Window
 from trainwarden.data.notes import Notes
 from trainwarden.data.stores import Store
@@ -24,8 +24,6 @@ from trainwarden.data.windows import WINDOW_S, WindowBuffer, assemble, window_en
 # How much one advance reads when it is far behind, which bounds its memory and lets other jobs have their turn.
 _CATCH_UP_HOST_S = 4 * HOUR
 _LEAST_CATCH_UP_S = 15 * MINUTE
-# Asking again will not help with these, so CloudWatch takes over.
-_LASTING_ERRORS = ("AccessDenied", "NoSuchBucket", "KMS.", "InvalidObjectState", "AllAccessDisabled")
 
 
 @dataclass(frozen=True)
@@ -116,7 +114,7 @@ class Feed:
             if self.traces:
                 self.traces.poll(self.closed, horizon, now)
         except ClientError as error:
-            if not error_code(error).startswith(_LASTING_ERRORS):
+            if not error_code(error).startswith(LASTING_ERRORS):
                 raise
             self.traces_are_readable = False
             self._notes.say("traces", f"cannot be read ({error_line(error).partition(':')[0]}), so CloudWatch is used")
@@ -142,7 +140,9 @@ class Feed:
         if not self._has_polled_metrics:
             self._metrics.poll(start, horizon)
             self._has_polled_metrics = True
-        if now < end + LATENESS_S and not all(self._metrics.has_arrived(host, start, now) for host in untraced):
+        if now < end + self._metrics.lateness_s and not all(
+            self._metrics.has_arrived(host, start, now) for host in untraced
+        ):
             return None
         filling = [s for host in untraced for s in self._metrics.series(host, start) if (host, s.signal) not in traced]
         filled = {(series.host, series.signal) for series in filling}

@@ -16,7 +16,9 @@ from trainwarden.data.notes import Notes
 from trainwarden.data.windows import micros
 
 # How long after a window's end its points are waited for. CloudWatch promises no figure.
-LATENESS_S = 10 * MINUTE
+_LATENESS_S = 10 * MINUTE
+# Once a job's points have come even later, they are waited for this long.
+_LONG_LATENESS_S = 25 * MINUTE
 # This many closed periods are read again, to count points that came even later. The price is per metric, not per point.
 _REREAD_PERIODS = 15
 _SENDING_PERIODS = 5
@@ -66,6 +68,7 @@ class MetricSource:
         self._metrics: dict[str, list[Metric]] = {host: [] for host in job.hosts}
         for metric in metrics_of(job):
             self._metrics[metric.host].append(metric)
+        self.lateness_s = _LATENESS_S
         self._points: Points = {}
         # How many points each lately closed period had when it closed.
         self._counts: dict[int, int] = {}
@@ -79,6 +82,7 @@ class MetricSource:
             if (late := self._count(slot) - before) > 0:
                 self._notes.count("CloudWatch", "point", "came too late to be judged", count=late)
                 self._counts[slot] += late
+                self.lateness_s = _LONG_LATENESS_S
 
     def has_arrived(self, host: str, start: float, now: float) -> bool:
         """Whether the host's main metric is there, and every other that it has been sending."""
@@ -110,12 +114,11 @@ class MetricSource:
         self._counts[self._slot(start)] = self._count(self._slot(start))
 
     def save(self, closed: float) -> Any:
-        return [
-            [slot, count] for slot, count in self._counts.items() if slot >= closed - _REREAD_PERIODS * self._period
-        ]
+        first = closed - _REREAD_PERIODS * self._period
+        return {"counts": [each for each in self._counts.items() if each[0] >= first], "lateness_s": self.lateness_s}
 
     def restore(self, saved: Any) -> None:
-        self._counts = dict(saved)
+        self._counts, self.lateness_s = dict(saved["counts"]), saved["lateness_s"]
 
     def _slot(self, time: float) -> int:
         return int(time // self._period) * self._period

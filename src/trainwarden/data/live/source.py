@@ -1,7 +1,12 @@
 """What the feed asks of a source of traces."""
 
-from typing import Any
+from contextlib import closing
+from typing import IO, Any
 
+from botocore.exceptions import ClientError
+
+from trainwarden.core.aws import error_code
+from trainwarden.core.errors import InputError
 from trainwarden.core.jobs import Job, Run
 from trainwarden.data.model import Batch, Part
 from trainwarden.data.notes import Notes
@@ -10,6 +15,8 @@ from trainwarden.data.windows import WindowBuffer, between, micros, parts_of, si
 
 # 400 MB. More than this in open windows is no collector's doing, and would cost the other jobs their evaluator.
 _MOST_WAITING_SAMPLES = 50_000_000
+# Asking again will not help with these, so CloudWatch takes over.
+LASTING_ERRORS = ("AccessDenied", "AllAccessDisabled", "InvalidObjectState", "InvalidRequest", "KMS.", "NoSuchBucket")
 
 
 class TraceSource:
@@ -42,6 +49,17 @@ class TraceSource:
     def probes(self) -> list[tuple[str, str]]:
         """Folders and keys: anything in the folder that sorts after the key is new."""
         raise NotImplementedError
+
+    def _open(self, key: str) -> closing[IO[bytes]]:
+        """Raises InputError for an object that S3 will never give, so that it costs only itself."""
+        try:
+            return closing(self.store.open(key))
+        except FileNotFoundError:
+            raise InputError(f"{key}: it has vanished") from None
+        except ClientError as error:
+            if error_code(error).startswith(LASTING_ERRORS):
+                raise InputError(f"{key}: {error_code(error)}") from error
+            raise
 
     def _admit(self, batch: Batch, name: str, closed: float, before_us: int, notes: Notes) -> None:
         for part in parts_of(batch):
