@@ -2,7 +2,9 @@
 
 import json
 import shlex
+import signal
 
+from tests.local.helpers import is_alive
 from tests.loop.scenes import (
     HOUR,
     MINUTE,
@@ -31,8 +33,10 @@ STOPPED = [("warned", "low-gpu"), ("stopping", "low-gpu"), ("stopped", "confirme
 
 
 def test_the_demo_tells_a_true_story(cloud, capsys):
-    assert stories.five_jobs(cloud)
-    assert stop_calls(cloud) == ["slow"]
+    assert stories.six_jobs(cloud)
+    assert sorted(stop_calls(cloud)) == ["real", "slow"]
+    [process] = cloud.sagemaker.training_jobs["real"].containers
+    assert (process.exit_status, is_alive(process.pid)) == (128 + signal.SIGTERM, False)
     warning, stop = messages(cloud, cloud.sagemaker.training_jobs["slow"])
     assert stop.time - warning.time == 30 * MINUTE
     [evaluator] = cloud.processing_jobs
@@ -40,7 +44,9 @@ def test_the_demo_tells_a_true_story(cloud, capsys):
     assert not any(
         "untagged" in json.dumps(call.params, default=str) for call in cloud.calls if call.operation == "PutItem"
     )
-    assert "slow will be stopped at 10:48 UTC" in capsys.readouterr().out
+    story = capsys.readouterr().out
+    assert "slow will be stopped at 10:48 UTC" in story
+    assert f"real: pid {process.pid} is running" in story
 
     cloud.run(HOUR, step=10 * MINUTE)
     assert (len(cloud.processing_jobs), table(cloud).listed(Pause, "jobs"), table(cloud).listed(Pause, "outbox")) == (

@@ -31,7 +31,7 @@ def main() -> int:
     # The CDK's banner about old Node versions would bury the story.
     os.environ.setdefault("JSII_SILENCE_WARNING_END_OF_LIFE_NODE_VERSION", "18,20,22")
     with tempfile.TemporaryDirectory() as folder, LocalCloud(synthesize({"email": "me@example.com"}, folder)) as cloud:
-        if stories.own_log(cloud, replay, policy) if replay else stories.five_jobs(cloud):
+        if stories.own_log(cloud, replay, policy) if replay else stories.six_jobs(cloud):
             return 0
         print(f"\nThat is not what should have happened.\n{cloud.recent_logs()}", file=sys.stderr)
     return 1

@@ -29,6 +29,10 @@ class Narrator:
         for job in cloud.sagemaker.training_jobs.values():
             if job.secondary_status in ("Training", "Completed", "Stopped", "Failed"):
                 self._say_once(job.name, "sagemaker", f"{job.name} is {job.secondary_status}.")
+            for container in job.containers:
+                status = container.exit_status
+                news = "is running" if status is None else f"has ended with exit status {status}"
+                self._say_once(f"pid {container.pid}", "process", f"{job.name}: pid {container.pid} {news}.")
         for evaluator in cloud.processing_jobs:
             news = f"has exited. {evaluator.exit_message}" if evaluator.ended else "is launched."
             self._say_once(evaluator.name, "evaluator", f"The Processing job {news}")

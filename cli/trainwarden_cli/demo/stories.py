@@ -1,4 +1,4 @@
-"""The two things that the demo shows: five made-up jobs, or a user's own log."""
+"""The two things that the demo shows: six jobs, or a user's own log."""
 
 from dataclasses import dataclass
 
@@ -8,6 +8,7 @@ from trainwarden.core.times import DAY, HOUR, MINUTE, spoken_duration
 from trainwarden.data.files import read_files
 from trainwarden.data.notes import Notes
 from trainwarden.data.recording import Recording, spool
+from trainwarden_cli.demo import real_process
 from trainwarden_cli.demo.narrator import Narrator
 from trainwarden_cli.layout import wrapped
 from trainwarden_infra.local import LocalCloud, Plan, TrainingJob
@@ -45,9 +46,9 @@ _CAST = (
 )
 
 
-def five_jobs(cloud: LocalCloud) -> bool:
+def six_jobs(cloud: LocalCloud) -> bool:
     """Returns whether everything came out as it should."""
-    print("Five jobs start, each on one GPU and each meant to train for 100 minutes:\n")
+    print("These jobs start, each on one GPU and each meant to train for 100 minutes:\n")
     jobs = []
     for character in _CAST:
         tags = {"trainwarden": character.policy} if character.policy else {}
@@ -55,9 +56,14 @@ def five_jobs(cloud: LocalCloud) -> bool:
         jobs.append(start_workload(cloud, character.name, metrics=character.script, tags=tags, plan=plan))
         tag = f"trainwarden={character.policy}" if character.policy else "no tag"
         print(f"  {character.name:<13}{tag:<24}{character.behaviour}")
+    expected = [character.expected for character in _CAST]
+    if real := real_process.start(cloud, 100 * MINUTE):
+        jobs.append(real)
+        expected.append(("Stopped", ["warning", "stopped"]))
     _play(cloud, jobs, 100 * MINUTE)
     outcomes = [_outcome(cloud, job) for job in jobs]
-    return outcomes == [character.expected for character in _CAST] and not cloud.lambda_errors
+    is_proven = real is None or real_process.tell_what_is_left(real)
+    return outcomes == expected and is_proven and not cloud.lambda_errors
 
 
 def load_replay(trace: str, columns: list[str] | None) -> Replay:

@@ -9,6 +9,8 @@ import threading
 MODULE = "trainwarden_local_clock"
 TIME_FILE_VARIABLE = "TRAINWARDEN_LOCAL_TIME_FILE"
 TURNS_VARIABLE = "TRAINWARDEN_LOCAL_TURNS_FD"
+# Names a file that is created once the time has been read.
+RECEIPT_VARIABLE = "TRAINWARDEN_LOCAL_CLOCK_RECEIPT"
 
 TIME = struct.Struct("d")
 # What a process sends as it falls asleep: the last turn it was given, and when it wants the next.
@@ -22,9 +24,14 @@ class ChildClock:
         self._time_file = os.open(time_file, os.O_RDONLY)
         self._turns = turns
         self._turn = 0
+        self._receipt = os.environ.get(RECEIPT_VARIABLE)
 
     def now(self) -> float:
-        return float(TIME.unpack(os.pread(self._time_file, TIME.size, 0))[0])
+        now = float(TIME.unpack(os.pread(self._time_file, TIME.size, 0))[0])
+        if self._receipt:
+            os.close(os.open(self._receipt, os.O_WRONLY | os.O_CREAT, 0o600))
+            self._receipt = None
+        return now
 
     def sleep(self, seconds: float) -> None:
         if self._turns is None or threading.current_thread() is not threading.main_thread():

@@ -135,18 +135,17 @@ class LocalCloud:
                 self.policies.attach(arn, policy)
         return arn
 
-    def start_job(
+    def job_request(
         self,
         name: str,
         *,
         instance_type: str = "ml.g5.xlarge",
         instance_count: int = 1,
         tags: Mapping[str, str] | None = None,
-        plan: Plan | None = None,
         **fields: Any,
-    ) -> TrainingJob:
-        """Calls CreateTrainingJob. `fields` add to the request, or replace its own."""
-        request = {
+    ) -> Json:
+        """A request for CreateTrainingJob. `fields` add to it, or replace its own."""
+        return {
             "TrainingJobName": name,
             "RoleArn": f"arn:aws:iam::{ACCOUNT}:role/training",
             "AlgorithmSpecification": {"TrainingImage": "training:latest", "TrainingInputMode": "File"},
@@ -154,9 +153,13 @@ class LocalCloud:
             "ResourceConfig": {"InstanceType": instance_type, "InstanceCount": instance_count, "VolumeSizeInGB": 30},
             "StoppingCondition": {"MaxRuntimeInSeconds": self.sagemaker.settings.max_runtime_s},
             "Tags": [{"Key": key, "Value": value} for key, value in (tags or {}).items()],
+            **fields,
         }
+
+    def start_job(self, name: str, *, plan: Plan | None = None, **options: Any) -> TrainingJob:
+        """Calls CreateTrainingJob with the `job_request` of these options, which may be a whole request."""
         self.sagemaker.plans[name] = plan or self.sagemaker.default_plan
-        self.client("sagemaker").create_training_job(**request | fields)
+        self.client("sagemaker").create_training_job(**self.job_request(name, **options))
         return self.sagemaker.training_jobs[name]
 
     def put_object(self, bucket: str, key: str, body: bytes) -> None:

@@ -37,10 +37,14 @@ def start_workload(
         options["Environment"] = {TRACES_VARIABLE: prefix}
     job = cloud.start_job(name, **options)
     if metrics:
-        cloud.each_step(_Metrics(cloud, job, metrics, metrics_delay_s).send_due)
+        publish_metrics(cloud, job, metrics, metrics_delay_s)
     if traces:
         cloud.each_step(_Chunks(cloud, job, traces, chunk_s).send_due)
     return job
+
+
+def publish_metrics(cloud: LocalCloud, job: TrainingJob, workload: Workload, delay_s: float = 60.0) -> None:
+    cloud.each_step(_Metrics(cloud, job, workload, delay_s).send_due)
 
 
 def replay_options(cloud: LocalCloud, replay: Replay) -> dict[str, Any]:

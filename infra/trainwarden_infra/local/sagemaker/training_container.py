@@ -11,6 +11,7 @@ from botocore.exceptions import ClientError
 
 from trainwarden.data.stores import split_s3_uri
 from trainwarden_infra.local.account import PATIENCE_S, Json, LocalCloudError
+from trainwarden_infra.local.child_clock import RECEIPT_VARIABLE
 from trainwarden_infra.local.sagemaker.container import ROOT, Container, Machine
 from trainwarden_infra.local.sagemaker.processes import poll
 
@@ -39,6 +40,7 @@ class TrainingContainer(Container):
         super().__init__(machine, job["RoleArn"], host)
         self._job = job
         self._checkpoints: Json = {"LocalPath": f"{ROOT}checkpoints"} | job.get("CheckpointConfig", {})
+        self._clock_receipt = self._folder / "clock-was-read"
         self._synced: dict[Path, tuple[int, int]] = {}
         for folder in ("input/config", "input/data", "model", "output/data"):
             self.path(ROOT + folder).mkdir(parents=True)
@@ -50,6 +52,10 @@ class TrainingContainer(Container):
     @property
     def failure_message(self) -> str:
         return self._message(f"{ROOT}output/failure")
+
+    @property
+    def has_read_clock(self) -> bool:
+        return self._clock_receipt.exists()
 
     def download_inputs(self) -> None:
         for channel in self._job["InputDataConfig"]:
@@ -69,6 +75,7 @@ class TrainingContainer(Container):
             "TRAINING_JOB_ARN": self._job["TrainingJobArn"],
             "SAGEMAKER_BASE_DIR": str(self.path(ROOT)),
             "TMPDIR": str(self.tmpdir),
+            RECEIPT_VARIABLE: str(self._clock_receipt),
             # Otherwise the training toolkit asks DNS for algo-1 for 15 minutes.
             "SM_STUDIO_LOCAL_MODE": "true",
         }
