@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 LOCK := $(BIN)/uv pip compile --quiet --universal --no-header --no-annotate
 
-.PHONY: setup demo test lint test-frameworks lock
+.PHONY: setup demo test lint test-frameworks bench lock
 
 setup: .venv/.ready node_modules/.ready
 
@@ -16,6 +16,9 @@ test: lint node_modules/.ready .venv-image/.ready .venv-lambda/.ready
 # The tests that need PyTorch, TensorFlow or a SageMaker SDK.
 test-frameworks: .venv-image/.ready .venv-lambda/.ready .venv-frameworks/.ready .venv-sdk2/.ready .venv-sdk3/.ready
 	$(BIN)/pytest -n 2 --dist loadgroup -m frameworks
+
+bench: .venv-frameworks/.ready
+	$(BIN)/python -m bench.collector
 
 lint: .venv/.ready
 	$(BIN)/ruff check .

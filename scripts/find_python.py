@@ -12,7 +12,7 @@ def works(python: Path, version: str) -> bool:
         answer = subprocess.run([python, "--version"], capture_output=True, text=True, check=False)
     except OSError:
         return False
-    return answer.stdout.startswith(f"Python {version}.")
+    return (answer.stdout or answer.stderr).startswith(f"Python {version}.")
 
 
 def find(version: str) -> str:

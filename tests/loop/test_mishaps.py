@@ -2,7 +2,20 @@
 
 import json
 
-from tests.loop.scenes import HOUR, MINUTE, QUICK, decisions, episodes, kinds, refusing, start, start_slow, state, stop_calls, until_warned
+from tests.loop.scenes import (
+    HOUR,
+    MINUTE,
+    QUICK,
+    decisions,
+    episodes,
+    kinds,
+    refusing,
+    start,
+    start_slow,
+    state,
+    stop_calls,
+    until_warned,
+)
 from trainwarden_infra.local import AwsError
 from trainwarden_infra.local.workloads import idle, silent, working
 
@@ -27,7 +40,9 @@ def test_a_stop_whose_answer_was_lost_is_still_reported(cloud):
 
     def refuse_the_repeat(call):
         if job.status == "Stopping":
-            raise AwsError("ValidationException", "The request was rejected because the training job is in status Stopping")
+            raise AwsError(
+                "ValidationException", "The request was rejected because the training job is in status Stopping"
+            )
 
     def lose_the_answer(call):
         raise AwsError("InternalFailure", status=500)
@@ -42,7 +57,9 @@ def test_a_subscription_that_cannot_be_read_or_understood_still_gets_advice_but_
     sns = cloud.client("sns")
     [email] = sns.list_subscriptions_by_topic(TopicArn=cloud.outputs["Topic"])["Subscriptions"]
     policy = json.dumps({"job": [{"prefix": "team-"}]})
-    sns.set_subscription_attributes(SubscriptionArn=email["SubscriptionArn"], AttributeName="FilterPolicy", AttributeValue=policy)
+    sns.set_subscription_attributes(
+        SubscriptionArn=email["SubscriptionArn"], AttributeName="FilterPolicy", AttributeValue=policy
+    )
     filtered = start_slow(cloud, "team-a")
     cloud.run(16 * MINUTE, step=2 * MINUTE)
     cloud.intercept("sns", "GetSubscriptionAttributes", refusing("AuthorizationError"))

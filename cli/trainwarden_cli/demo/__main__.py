@@ -15,6 +15,12 @@ from trainwarden_infra.local import LocalCloud, synthesize
 from trainwarden_rules.registry import make_catalogue
 
 
+def _in_makes_words(text: str) -> str:
+    for flag, variable in (("--columns", "TRACE_COLUMNS"), ("--policy", "POLICY")):
+        text = text.replace(f"{flag} ", f"{variable}=").replace(flag, variable)
+    return text
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(prog="make demo", description=__doc__)
     parser.add_argument("--trace", type=Path, help="a log or a folder to replay as a tagged job")
@@ -25,7 +31,7 @@ def main() -> int:
         policy = policy_from_options(make_catalogue(), options.policy).name
         replay = options.trace and stories.load_replay(str(options.trace.expanduser()), split_columns(options.columns))
     except InputError as error:
-        return fail(str(error).replace("--columns ", "TRACE_COLUMNS=").replace("--policy ", "POLICY="))
+        return fail(_in_makes_words(str(error)))
     print(wrapped("Synthesizing the stack and deploying it to moto. No AWS account is used, and the clock is virtual."))
     print(flush=True)
     # The CDK's banner about old Node versions would bury the story.

@@ -11,7 +11,7 @@ import numpy as np
 from trainwarden.core.hardware import Hardware, instance_types
 from trainwarden.core.signals import CPU_UTIL, GPU_UTIL
 from trainwarden.data.model import MICROS, Series, Window
-from trainwarden.data.windows import micros
+from trainwarden.data.windows import WINDOW_S, micros
 
 
 class Workload(Protocol):
@@ -75,7 +75,7 @@ class Replay:
         self.start, self.seconds = heard[0].start, heard[-1].end - heard[0].start
         self.hosts = {host: f"algo-{number}" for number, host in enumerate(heard[0].job.hosts, 1)}
         self._gpus = min(heard[0].job.gpus.values())
-        self._windows = heard
+        self._windows = [_by_the_minute(window) for window in heard]
         self._ends = np.array([window.end for window in heard])
         cores: dict[str, set[str]] = defaultdict(set)
         for series in (each for window in heard for each in window.series.values() if each.signal == CPU_UTIL):
@@ -98,3 +98,15 @@ class Replay:
                 moved = replace(series, host=host, times=series.times + micros(run_start) - micros(self.start))
                 found.append(moved.take((moved.times >= micros(start)) & (moved.times < micros(end))))
         return [series for series in found if len(series.times)]
+
+
+def _by_the_minute(window: Window) -> Window:
+    """A slow logger's sample stands for its whole window. A job reports at least once a minute, so it is repeated."""
+    if window.seconds <= WINDOW_S:
+        return window
+    times = np.arange(micros(window.start), micros(window.end), micros(WINDOW_S))
+    repeated = {
+        key: replace(series, times=times, values=np.tile(series.means, (len(times), 1)))
+        for key, series in window.series.items()
+    }
+    return replace(window, series=repeated)

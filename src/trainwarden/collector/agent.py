@@ -38,6 +38,7 @@ class Agent:
         self.link = Link(settings.out, {"kind": "hello", **hello, "is_root": is_root, "is_supervisor": is_supervisor})
         self._started = time.monotonic()
         self._fatal_stack: int | None = None
+        self._has_reaped = False
         self._has_left = False
 
     def warn(self, text: str) -> None:
@@ -77,6 +78,7 @@ class Agent:
     def report_child(self, pid: int, status: int, is_command: bool = False) -> None:
         """Only a parent learns how a process ended."""
         if self.link.is_connected and (os.WIFEXITED(status) or os.WIFSIGNALED(status)):
+            self._has_reaped = True
             self.link.send({"kind": "reaped", "pid": pid, "status": status, "is_command": is_command})
             self.link.exchange()
 
@@ -88,9 +90,8 @@ class Agent:
         if self.recorder:
             self.recorder.stop()
         self.may_train = False
-        waits = self.link.hello["is_root"] and (
-            self.recorder is not None or self.link.hello["is_supervisor"] or time.monotonic() - self._started > _BRIEF_S
-        )
+        has_worked = self.recorder is not None or self._has_reaped or time.monotonic() - self._started > _BRIEF_S
+        waits = self.link.hello["is_root"] and (has_worked or self.link.hello["is_supervisor"])
         self._hear(self.link.exchange(listen=True))
         if not (self.connect() if waits or self.recorder else self.link.is_connected):
             return

@@ -69,7 +69,7 @@ class Loop:
         self._has_gradients = True
 
     def update_begins(self, time: int) -> None:
-        self._update_start = time
+        self._update_start = self._update_start or time
 
     def updated(self, optimizer: object, end: int) -> None:
         """One update may call several optimizers, or one that calls its base class. It is still one step."""

@@ -35,12 +35,13 @@ def read_text(path: str) -> str:
 
 
 def usable_cores() -> set[int] | None:
-    """The container's cores. mpirun pins each rank, and the sampler must not inherit that."""
+    """The container's cores, or None for all. mpirun pins each rank, and the sampler must not inherit that."""
     if not hasattr(os, "sched_getaffinity"):
         return None
     with suppress(OSError):
         os.sched_setaffinity(0, range(os.cpu_count() or 1))
-    return os.sched_getaffinity(0)
+    cores = os.sched_getaffinity(0)
+    return None if len(cores) == os.cpu_count() else cores
 
 
 class Host:

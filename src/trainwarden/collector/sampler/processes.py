@@ -7,6 +7,7 @@ import itertools
 import os
 import re
 import struct
+from collections import deque
 from contextlib import suppress
 from typing import Any
 
@@ -142,6 +143,8 @@ class Processes:
     def __init__(self, folder: str) -> None:
         self.by_pid: dict[int, Process] = {}
         self.supervisors: set[int] = set()
+        # A parent may report a death that has been seen already.
+        self.recorded: deque[int] = deque(maxlen=100)
         self._folder = folder
 
     def ranks(self) -> list[Process]:
@@ -164,6 +167,8 @@ class Processes:
         """Returns whether an attached process is meant."""
         if pid in self.by_pid:
             self.by_pid[pid].wait_status = wait_status
+            return True
+        if pid in self.recorded:
             return True
         # Launchers often start Python through a shell, which reports a signal as 128 and its number.
         children = [each for each in self.by_pid.values() if each.hello["parent"] == pid and each.goodbye is None]

@@ -43,7 +43,9 @@ class Station:
         self._memory_used: deque[int] = deque(maxlen=_MEMORY_READINGS)
         self._memory_limit: int | None = None
         gpus = self._gpus.describe() if self._gpus else {}
-        self.event("collector", None, {"version": __version__, "cores": cores and len(cores), "gpus": gpus})
+        self.event(
+            "collector", None, {"version": __version__, "cores": len(cores) if cores else os.cpu_count(), "gpus": gpus}
+        )
 
     def now(self) -> int:
         return round(self._now_s() * 1e6)
@@ -123,6 +125,7 @@ class Station:
             self.event("exit", process.rank, {**words, **self._last_memory()})
         process.clear_files()
         del self.processes.by_pid[process.pid]
+        self.processes.recorded.append(process.pid)
         return has_failed
 
     def _last_memory(self) -> dict[str, Any]:

@@ -31,8 +31,15 @@ class Folder:
     def put(self, key: str, body: IO[bytes]) -> None:
         """Whoever reads or syncs the folder sees only whole files."""
         path = os.path.join(self._path, key)
-        partial = os.path.join(self._path, f".{os.getpid()}.partial")
         os.makedirs(os.path.dirname(path), exist_ok=True)
+        try:
+            _write_unnamed(path, body)
+        except (OSError, AttributeError):
+            body.seek(0)
+            self._write_and_rename(path, body)
+
+    def _write_and_rename(self, path: str, body: IO[bytes]) -> None:
+        partial = os.path.join(self._path, f".{os.getpid()}.partial")
         try:
             with open(partial, "wb") as file:
                 shutil.copyfileobj(body, file)
@@ -44,6 +51,18 @@ class Folder:
     def get(self, key: str) -> bytes:
         with open(os.path.join(self._path, key), "rb") as file:
             return file.read(65536)
+
+
+def _write_unnamed(path: str, body: IO[bytes]) -> None:
+    """Where Linux allows it, no temporary name appears that SageMaker's sync would upload and then have to delete."""
+    folder = os.open(os.path.dirname(path), os.O_RDONLY)
+    try:
+        with open(os.open(".", os.O_TMPFILE | os.O_WRONLY, 0o666, dir_fd=folder), "wb") as file:
+            shutil.copyfileobj(body, file)
+            file.flush()
+            os.link(f"/proc/self/fd/{file.fileno()}", os.path.basename(path), dst_dir_fd=folder)
+    finally:
+        os.close(folder)
 
 
 def open_destination(out: str) -> Folder | S3Prefix:

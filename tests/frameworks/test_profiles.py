@@ -1,0 +1,49 @@
+import gzip
+import json
+
+import pytest
+
+from tests.collector.harness import wait_for
+from tests.frameworks.running import SCRIPTS
+from trainwarden_cli.main import main
+from trainwarden_rules.analysis import analyze
+
+pytestmark = pytest.mark.frameworks
+
+FROM_STEP_2 = {"TRAINWARDEN_PROFILE_START_STEP": 2, "TRAINWARDEN_PROFILE_NUM_STEPS": 4}
+
+
+def command(job, scene):
+    return [job.python, SCRIPTS / "profiling.py", scene]
+
+
+def steps_in_each_profile(job):
+    profiles = (json.loads(gzip.decompress(path.read_bytes())) for path in job.out.glob("profiles/*.pt.trace.json.gz"))
+    return [sum(event.get("name") == "aten::linear" for event in profile["traceEvents"]) for profile in profiles]
+
+
+@pytest.mark.parametrize(("scene", "environment"), [("range", FROM_STEP_2), ("calls", {})])
+def test_a_profile_of_four_steps(job, scene, environment):
+    assert job.run(command=command(job, scene), environment=environment) == (0, "", "")
+    assert steps_in_each_profile(job) == [4]
+    # Writing the profile out slows the step after it too.
+    assert (job.traces.steps("step:profiled"), job.traces.steps()) == ([2, 3, 4, 5, 6], [0, 1, 7, 8, 9, 10, 11])
+    analysis = analyze(str(job.out))
+    assert (analysis.steps.count, list(job.tmp.glob("trainwarden-*"))) == (12, [])
+
+
+@pytest.mark.parametrize(("scene", "ours"), [("theirs-first", []), ("ours-first", [1])])
+def test_it_yields_to_the_scripts_own_profiler(job, scene, ours):
+    assert job.run(command=command(job, scene), environment=FROM_STEP_2)[:2] == (0, "their linear calls 2\n")
+    assert steps_in_each_profile(job) == ours
+    assert len(job.traces.of("profile-skipped")) == (not ours)
+
+
+def test_on_request_to_a_running_job(job):
+    process = job.start(command=command(job, "until-told"), supervised=True, environment={"TRAINWARDEN_FLUSH_S": 1})
+    wait_for(lambda: job.traces.steps())
+    assert main(["profile", str(job.out), "--steps", "3"]) == 0
+    wait_for(lambda: steps_in_each_profile(job))
+    chunks = len(list(job.out.rglob("*.twc.gz")))
+    wait_for(lambda: len(list(job.out.rglob("*.twc.gz"))) > chunks + 2)
+    assert (job.finish(process), steps_in_each_profile(job)) == ((0, "", ""), [3])
