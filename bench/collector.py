@@ -15,6 +15,7 @@ from pathlib import Path
 from tests.collector.harness import Job, wait_for
 from tests.collector.nvml import stand_in
 from tests.local.fixtures import FRAMEWORKS_PYTHON
+from trainwarden.collector.sampler.pending import Pending
 from trainwarden.data.chunks import read_chunk
 from trainwarden.data.notes import Notes
 from trainwarden_infra.local import LocalCloud
@@ -137,30 +138,42 @@ def sampler_cost(job, cloud):
     )
 
 
+def debugger_bytes(series):
+    kind, dimension = DEBUGGER_RECORDS[series.signal]
+    records = (
+        {
+            "Type": kind,
+            "Name": kind + device,
+            "Dimension": dimension,
+            "Value": value,
+            "NodeId": "algo-1",
+            "Timestamp": moment / 1e6,
+        }
+        for moment, row in zip(series.times.tolist(), series.values.tolist(), strict=True)
+        for device, value in zip(series.devices, row, strict=True)
+    )
+    return sum(len(json.dumps(record, separators=",:")) + 1 for record in records)
+
+
 def size(cloud):
-    """Ours counts whole chunks, with their further signals and all spans. Debugger's counts only four signals."""
-    s3, ours, theirs, cores = cloud.client("s3"), 0, 0, 0
+    """Debugger's side holds four signals. Ours holds those and all the others, first without the ranks' spans."""
+    s3, whole, samples_only, theirs = cloud.client("s3"), 0, 0, 0
     for entry in s3.list_objects_v2(Bucket="bench")["Contents"]:
         body = s3.get_object(Bucket="bench", Key=entry["Key"])["Body"].read()
-        ours += len(body)
-        for series in read_chunk(io.BytesIO(body), entry["Key"], Notes()).batch.series:
-            if series.signal not in DEBUGGER_RECORDS:
-                continue
-            kind, dimension = DEBUGGER_RECORDS[series.signal]
-            cores = max(cores, len(series.devices))
+        chunk = read_chunk(io.BytesIO(body), entry["Key"], Notes())
+        repacked = Pending("algo-1", chunk.end - 30_000_000)
+        for series in chunk.batch.series:
+            assert series.signal != "cpu.util" or len(series.devices) == CORES
+            theirs += debugger_bytes(series) if series.signal in DEBUGGER_RECORDS else 0
             for moment, row in zip(series.times.tolist(), series.values.tolist(), strict=True):
-                for device, value in zip(series.devices, row, strict=True):
-                    record = {"Type": kind, "Name": kind + device, "Dimension": dimension, "Value": value}
-                    theirs += (
-                        len(json.dumps(record | {"NodeId": "algo-1", "Timestamp": moment / 1e6}, separators=",:")) + 1
-                    )
-    assert cores == CORES
-    return report(
-        "Bytes, as a share of Debugger's for the same samples",
-        f"1/{theirs / ours:.0f}",
-        "at most 1/50",
-        ours * 50 <= theirs,
+                repacked.add_readings(moment, {series.signal: (series.devices, row)})
+        whole, samples_only = whole + len(body), samples_only + len(repacked.flush(chunk.end)[1])
+    is_met = samples_only * 50 <= theirs
+    report(
+        "Bytes, as a share of Debugger's for the same samples", f"1/{theirs / samples_only:.0f}", "at most 1/50", is_met
     )
+    report(f"The same, with {RANKS} ranks' steps and phases on our side only", f"1/{theirs / whole:.0f}", "", True)
+    return is_met
 
 
 def main():

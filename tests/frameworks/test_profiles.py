@@ -29,7 +29,7 @@ def test_a_profile_of_four_steps(job, scene, environment):
     # Writing the profile out slows the step after it too.
     assert (job.traces.steps("step:profiled"), job.traces.steps()) == ([2, 3, 4, 5, 6], [0, 1, 7, 8, 9, 10, 11])
     analysis = analyze(str(job.out))
-    assert (analysis.steps.count, list(job.tmp.glob("trainwarden-*"))) == (12, [])
+    assert (analysis.steps.count, analysis.warnings, list(job.tmp.glob("trainwarden-*"))) == (12, [], [])
 
 
 @pytest.mark.parametrize(("scene", "ours"), [("theirs-first", []), ("ours-first", [1])])

@@ -9,6 +9,7 @@ import re
 import secrets
 import sys
 from array import array
+from operator import sub
 from typing import Any, Mapping, Sequence
 
 FORMAT = "trainwarden-chunk"
@@ -17,7 +18,7 @@ SUFFIX = ".twc.gz"
 FOLDER = "chunks/"
 
 # Narrowest first. The lowest value of each type marks a missing reading.
-_INTEGER_TYPES = (("i2", "h", 2**15), ("i4", "i", 2**31), ("i8", "q", 2**63))
+_INTEGER_TYPES = (("i1", "b", 2**7), ("i2", "h", 2**15), ("i4", "i", 2**31), ("i8", "q", 2**63))
 
 
 class ChunkWriter:
@@ -70,7 +71,7 @@ class ChunkWriter:
                 "rank": rank,
                 "name": name,
                 "times": self._differences(ends, self._start),
-                "durations": self._integers([end - start for start, end in zip(starts, ends)]),
+                "durations": self._integers(list(map(sub, ends, starts))),
                 "steps": self._differences(steps, 0),
             }
         )
@@ -96,7 +97,7 @@ class ChunkWriter:
         }
         line = json.dumps(header, separators=(",", ":")).encode("ascii")
         key = f"{FOLDER}{self.name}/{self._sequence:08d}_{end // 1_000_000:010d}{SUFFIX}"
-        body = gzip.compress(line + b"\n" + bytes(self._columns), compresslevel=6, mtime=0)
+        body = gzip.compress(line + b"\n" + bytes(self._columns), compresslevel=4, mtime=0)
         self._sequence += 1
         self._start = end
         self._clear()
@@ -109,12 +110,15 @@ class ChunkWriter:
         self._columns = bytearray()
 
     def _differences(self, numbers: Sequence[int], base: int) -> list[Any]:
-        return self._integers([number - before for before, number in zip([base, *numbers], numbers)])
+        return self._integers(list(map(sub, numbers, [base, *numbers])))
 
     def _integers(self, numbers: Sequence[int | None]) -> list[Any]:
-        largest = max((abs(number) for number in numbers if number is not None), default=0)
+        present: Sequence[Any] = [number for number in numbers if number is not None] if None in numbers else numbers
+        largest = max(max(present, default=0), -min(present, default=0))
         name, code, limit = next((kind for kind in _INTEGER_TYPES if largest < kind[2]), _INTEGER_TYPES[-1])
-        return self._append(name, array(code, [-limit if n is None or abs(n) >= limit else n for n in numbers]))
+        if present is not numbers or largest >= limit:
+            present = [-limit if number is None or abs(number) >= limit else number for number in numbers]
+        return self._append(name, array(code, present))
 
     def _append(self, type_name: str, column: array[Any]) -> list[Any]:
         if sys.byteorder == "big":

@@ -22,7 +22,7 @@ from trainwarden.data.notes import Notes
 MAGIC = f'{{"format":"{FORMAT}"'.encode()
 
 _MAX_HEADER_BYTES = 8 * 1024 * 1024
-_TYPES = {"i2": "<i2", "i4": "<i4", "i8": "<i8", "f8": "<f8"}
+_TYPES = {"i1": "i1", "i2": "<i2", "i4": "<i4", "i8": "<i8", "f8": "<f8"}
 _ESCAPE = re.compile(rb"\\.", re.DOTALL)
 _T = TypeVar("_T")
 
@@ -117,7 +117,7 @@ class _Decoder:
             raise ValueError("impossible number of decimals")
         times = self._times(entry["times"])
         stored = self._column(entry["values"]).reshape(len(devices), len(times)).T
-        values = stored / 10 ** entry["decimals"]
+        values = stored / 10.0 ** entry["decimals"]
         if stored.dtype.kind == "i":
             values[stored == np.iinfo(stored.dtype).min] = np.nan
         if signal in RANGES:

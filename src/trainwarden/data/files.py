@@ -6,6 +6,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
+from trainwarden.collector.chunks import SUFFIX
 from trainwarden.core.errors import InputError
 from trainwarden.core.limits import MAX_CHUNK_BYTES
 from trainwarden.core.text import counted, printable
@@ -20,6 +21,8 @@ from trainwarden.data.nvidia_smi.columns import Layout, layout_of_option
 _EXTENSIONS = re.compile(r"(?<=[^/])(\.(csv|tsv|log|txt|out|dat))*(\.(?!gz$)[a-z]{1,4})?(\.gz)?$", re.IGNORECASE)
 # What Debugger writes beside its system records. There can be thousands, so they are not even opened.
 _DEBUGGER_COMPANION = re.compile(r"(^|/)(framework/(pevents|tensorflow|pytorch|mxnet)|rule-output|debug-output)/")
+# What the collector keeps beside its chunks.
+_COLLECTOR_COMPANION = re.compile(r"(^|/)(profiles/[^/]+_rank-[0-9]+_|requests/profile\.json$)")
 _DEBUGGER_END_MARK = "training_job_end.ts"
 
 
@@ -88,6 +91,8 @@ def read_files(
         yield from _Reader([found], notes, layout, progress).read(found)
         return
     files = [file for file in found if file.key.rpartition("/")[2] != _DEBUGGER_END_MARK]
+    if any(file.key.endswith(SUFFIX) for file in files):
+        files = [file for file in files if not _COLLECTOR_COMPANION.search(file.key)]
     wanted = [file for file in files if not _DEBUGGER_COMPANION.search(file.key)]
     yield from _Reader(wanted, notes, layout, progress).read_all(shown(source), len(files) - len(wanted))
 

@@ -23,8 +23,8 @@ STEP = "step"
 # Ends the name of each span that a profile slowed, so that no rule takes it for an ordinary one.
 PROFILED = ":profiled"
 
-_WAKE_S = 0.1
-_WAKES_PER_REPORT = 5
+_WAKE_US = 100_000
+_REPORT_US = 500_000
 _MOST_WAITING = 20_000
 _MOST_EVENTS = 100
 # An open pause is announced again this often: the evaluator may not have seen its start.
@@ -142,13 +142,16 @@ class Recorder:
             # The job's signals are for the job's threads.
             _signal.pthread_sigmask(_signal.SIG_BLOCK, range(1, 32))
             self._introduce(allow_frozen_dumps(self._agent))
+            reported = 0
             while self._agent.may_train:
-                for _ in range(_WAKES_PER_REPORT):
-                    _sleep(_WAKE_S)
-                    self._progress[1] += 1
-                    if stack := self.stalls.check(self.now(), self.training_thread):
-                        self.event("stack", stack)
-                if self._agent.may_train:
+                # All ranks wake at the same moments: they wait for each other anyway, and the sampler wakes once.
+                _sleep((_WAKE_US - self.now() % _WAKE_US) / 1e6)
+                now = self.now()
+                self._progress[1] += 1
+                if stack := self.stalls.check(now, self.training_thread):
+                    self.event("stack", stack)
+                if now // _REPORT_US > reported and self._agent.may_train:
+                    reported = now // _REPORT_US
                     self._keep_in_touch()
         except Exception as error:
             self._agent.may_train = False
@@ -168,15 +171,17 @@ class Recorder:
         self._agent.connect()
 
     def _report(self) -> None:
-        report = {name: _take(items) for name, items in (("spans", self._spans), ("values", self._values))}
-        events = _take(self._events)
+        spans, values, events = _take(self._spans), _take(self._values), _take(self._events)
         if self._dropped:
             events.append((self.now(), "dropped", {"spans": self._dropped}))
             self._dropped = 0
-        if (events or any(report.values())) and not self._agent.link.send(
-            {"kind": "report", **report, "events": events}
-        ):
-            self._dropped += len(report["spans"])
+        # By name, each span's start, end and step in one flat list, which the sampler need not take apart.
+        by_name: dict[str, list[int]] = {}
+        for span in spans:
+            by_name.setdefault(span[0], []).extend(span[1:])
+        report = {"kind": "report", "spans": by_name, "values": values, "events": events}
+        if (spans or values or events) and not self._agent.link.send(report):
+            self._dropped += len(spans)
 
 
 def _take(items: list[Any]) -> list[Any]:

@@ -25,7 +25,7 @@ class Pending:
     def __init__(self, host: str, started: int) -> None:
         self._writer = ChunkWriter(host, started)
         self._series: dict[tuple[str, tuple[str, ...]], tuple[list[int], list[Any]]] = defaultdict(lambda: ([], []))
-        self._spans: dict[tuple[int, str], list[tuple[int, int, int]]] = defaultdict(list)
+        self._spans: dict[tuple[int, str], list[tuple[int, list[int]]]] = defaultdict(list)
         self._events: list[tuple[int, str, int | None, dict[str, Any]]] = []
         self._rows = 0
         self._dropped = 0
@@ -42,9 +42,10 @@ class Pending:
         if self._has_room((signal, devices) in self._series):
             self.add_readings(time, {signal: (devices, [value])})
 
-    def add_span(self, rank: int, name: str, start: int, end: int, step: int) -> None:
-        if self._has_room((rank, name) in self._spans):
-            self._spans[rank, name].append((end, min(start, end), step))
+    def add_spans(self, rank: int, name: str, numbers: list[int], offset: int) -> None:
+        """`numbers` holds each span's start, end and step in turn. `offset` makes times of the first two."""
+        if self._has_room((rank, name) in self._spans, len(numbers) // 3):
+            self._spans[rank, name].append((offset, numbers))
 
     def add_event(self, time: int, kind: str, rank: int | None, detail: dict[str, Any]) -> None:
         if len(self._events) < _MOST_EVENTS or kind == "exit":
@@ -61,12 +62,19 @@ class Pending:
             if not times:
                 del self._series[signal, devices]
         waiting, self._spans = self._spans, defaultdict(list)
-        for (rank, name), spans in waiting.items():
-            if over := [span for span in spans if span[0] <= end]:
-                ends, starts, steps = zip(*over)
-                writer.add_spans(rank, name, starts, ends, steps)
-            if len(over) < len(spans):
-                self._spans[rank, name] = [span for span in spans if span[0] > end]
+        for (rank, name), reports in waiting.items():
+            starts: list[int] = []
+            ends: list[int] = []
+            steps: list[int] = []
+            for offset, numbers in reports:
+                over = 3 * bisect_right(numbers[1::3], end - offset)
+                starts += map(offset.__add__, numbers[0:over:3])
+                ends += map(offset.__add__, numbers[1:over:3])
+                steps += numbers[2:over:3]
+                if over < len(numbers):
+                    self._spans[rank, name].append((offset, numbers[over:]))
+            if ends:
+                writer.add_spans(rank, name, list(map(min, starts, ends)), ends, steps)
         for event in (event for event in self._events if event[0] <= end):
             writer.add_event(*event)
         if self._dropped:
@@ -74,8 +82,8 @@ class Pending:
         self._events, self._rows, self._dropped = [event for event in self._events if event[0] > end], 0, 0
         return writer.flush(end, final)
 
-    def _has_room(self, is_known: bool) -> bool:
-        self._rows += 1
+    def _has_room(self, is_known: bool, rows: int = 1) -> bool:
+        self._rows += rows
         has_room = self._rows <= _MOST_ROWS and (is_known or len(self._spans) + len(self._series) < _MOST_NAMES)
-        self._dropped += not has_room
+        self._dropped += 0 if has_room else rows
         return has_room

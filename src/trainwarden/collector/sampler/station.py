@@ -80,8 +80,8 @@ class Station:
 
     def report(self, rank: int, report: dict[str, Any]) -> None:
         offset, pending = self.now() - wire.ticks(), self._pending
-        for name, start, end, step in report["spans"]:
-            pending.add_span(rank, name, start + offset, end + offset, step)
+        for name, numbers in report["spans"].items():
+            pending.add_spans(rank, name, numbers, offset)
         for name, time, value in report["values"]:
             pending.add_value(time + offset, rank, name, value)
         for time, kind, detail in report["events"]:
