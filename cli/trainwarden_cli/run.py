@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from datetime import datetime
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from trainwarden.collector.agent import Agent
 from trainwarden.collector.boot import ATTACHED
 from trainwarden.collector.bundle import write_bundle
 from trainwarden.core.errors import InputError
+from trainwarden_cli.witness import Witness
 
 _PASSED_ON = {
     signal.SIGHUP,
@@ -27,7 +28,6 @@ _PASSED_ON = {
     signal.SIGUSR2,
     signal.SIGALRM,
 }
-_FROM_THE_KERNEL = 0x80
 _SET_PARENT_DEATH_SIGNAL = 1
 
 
@@ -45,8 +45,9 @@ def run(command: Sequence[str], out: str | None, options: dict[str, int | None])
         # Blocked from before the start, so that none is lost or taken for this process's own.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, {*_PASSED_ON, signal.SIGCHLD})
         try:
+            witness = stack.enter_context(closing(Witness(_PASSED_ON)))
             child = _start(command, environment, mask)
-            wait_status = _wait(child, agent)
+            wait_status = _wait(child, agent, witness)
             agent.report_child(child.pid, wait_status, is_command=True)
         finally:
             with suppress(Exception):
@@ -91,29 +92,23 @@ def _start(
         raise InputError(f"{command[0]}: {error.strerror}") from None
 
 
-def _wait(child: subprocess.Popen[bytes], agent: Agent) -> int:
+def _wait(child: subprocess.Popen[bytes], agent: Agent, witness: Witness) -> int:
+    waited = {*_PASSED_ON, signal.SIGCHLD}
     while True:
         pid, wait_status = os.waitpid(child.pid, os.WNOHANG)
         if pid:
             child.returncode = os.waitstatus_to_exitcode(wait_status)
             return wait_status
-        if (number := _next_signal()) in _PASSED_ON:
+        if hasattr(signal, "sigtimedwait"):
+            number = info.si_signo if (info := signal.sigtimedwait(waited, 1.0)) else 0
+        else:
+            number = signal.sigwait(waited)
+        if number in _PASSED_ON and not witness.also_got(number):
             os.kill(child.pid, number)
         elif agent.link.is_connected:
             # Starts another sampler if this one was killed.
             agent.link.exchange(listen=True)
             agent.connect()
-
-
-def _next_signal() -> int:
-    """0 after a quiet second, or for a signal that the terminal has sent to the command as well."""
-    waited = {*_PASSED_ON, signal.SIGCHLD}
-    if hasattr(signal, "sigtimedwait"):
-        info = signal.sigtimedwait(waited, 1.0)
-        is_typed = info and info.si_code == _FROM_THE_KERNEL and info.si_signo in (signal.SIGINT, signal.SIGQUIT)
-        return info.si_signo if info and not is_typed else 0
-    number = signal.sigwait(waited)
-    return 0 if number in (signal.SIGINT, signal.SIGQUIT) and sys.stdin.isatty() else number
 
 
 def _end_alike(wait_status: int) -> int:

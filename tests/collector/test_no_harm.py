@@ -225,9 +225,10 @@ def test_launchers_forks_and_helpers_are_no_ranks_and_there_is_one_sampler(job):
 
 def test_ranks_that_start_together_with_no_launcher_elect_one_sampler(job):
     job.write(TRAIN)
-    processes = [job.start(command=[job.python, "train.py"]) for _ in range(6)]
+    processes = [job.start(command=[job.python, "train.py"], environment=QUICK) for _ in range(6)]
     assert [process.stdout.readline() for process in processes] == ["half\n"] * 6
-    assert len(wait_for(job.samplers)) == 1
+    wait_for(lambda: len(job.traces.of("rank")) == 6)
+    assert len(job.samplers()) == 1
     assert [process.communicate()[0] for process in processes] == ["done\n"] * 6
     wait_for(lambda: not job.samplers())
     assert job.traces.ranks == list(range(6))
@@ -299,3 +300,28 @@ def test_run_refuses_a_command_that_does_not_exist(job):
         "",
         "trainwarden: no-such-command: No such file or directory\n",
     )
+
+
+def test_a_signal_to_the_whole_group_arrives_once(job):
+    process = job.start(COUNTS_SIGNALS, supervised=True, start_new_session=True)
+    process.stdout.readline()
+    os.killpg(process.pid, signal.SIGUSR1)
+    assert process.stdout.readline() == "10\n"
+    process.terminate()
+    assert_unharmed(job.finish(process), output="")
+
+
+def test_a_script_that_closes_every_descriptor_keeps_the_files_that_reuse_ours(job):
+    outcome = job.run("""
+        import os, time, trainwarden
+        os.closerange(3, 256)
+        files = [open(f"file-{number}", "w") for number in range(8)]
+        if not os.fork():
+            [(file.write("child"), file.flush()) for file in files], os._exit(0)
+        os.wait()
+        with trainwarden.step():
+            time.sleep(0.6)
+        [file.close() for file in files]
+    """)
+    assert outcome == (0, "", "")
+    assert ([path.read_text() for path in job.folder.glob("file-*")], job.traces.steps()) == (["child"] * 8, [0])

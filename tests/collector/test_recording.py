@@ -15,13 +15,14 @@ from trainwarden_cli.main import main
 from trainwarden_rules.analysis import analyze
 
 STEPS = """
-    import time, trainwarden
+    import os, time, trainwarden
     for number in range(12):
         with trainwarden.step():
             with trainwarden.phase("load"):
                 time.sleep(0.04)
             time.sleep(0.02)
             trainwarden.log(loss=float("nan") if number == 11 else 1 / (number + 1))
+    os.wait() if os.fork() else os._exit(0)
     print("done")
 """
 

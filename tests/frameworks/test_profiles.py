@@ -47,3 +47,17 @@ def test_on_request_to_a_running_job(job):
     chunks = len(list(job.out.rglob("*.twc.gz")))
     wait_for(lambda: len(list(job.out.rglob("*.twc.gz"))) > chunks + 2)
     assert (job.finish(process), steps_in_each_profile(job)) == ((0, "", ""), [3])
+
+
+def test_a_forked_worker_does_not_inherit_the_profiler(job):
+    assert job.run(command=command(job, "workers"), environment=FROM_STEP_2) == (
+        0,
+        "profiled in the worker: False\n",
+        "",
+    )
+    assert steps_in_each_profile(job) == [1]
+
+
+def test_training_on_another_thread_is_recorded_but_not_profiled(job):
+    assert job.run(command=command(job, "thread"), environment=FROM_STEP_2) == (0, "", "")
+    assert (job.traces.steps(), "main thread" in job.traces.of("profile-skipped")[0]["reason"]) == ([0, 1, 2, 3], True)

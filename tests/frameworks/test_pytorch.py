@@ -48,6 +48,25 @@ def test_loader_workers_are_no_ranks(job):
     assert settings.items() >= {"num_workers": 2, "pin_memory": False, "prefetch_factor": 2}.items()
 
 
+def test_evaluation_with_no_loader(job):
+    traces = run_both_ways(job, "loops.py", "no_loader")
+    assert (traces.steps(), traces.steps("eval")) == ([0, 1, 2, 3], [1, 2, 3])
+    assert [traces.ms_per_step(name) for name in ("step", "eval")] == pytest.approx([380, 120], rel=0.1)
+
+
+def test_training_batches_fetched_under_no_grad(job):
+    assert_timed(run_both_ways(job, "loops.py", "fetching_under_no_grad"), 6)
+
+
+def test_a_launcher_that_looks_at_a_batch_takes_no_ranks_place(job):
+    traces = run_both_ways(job, "loops.py", "launcher_that_looks_at_a_batch")
+    assert (traces.ranks, [traces.steps(rank=rank) for rank in (0, 1)]) == ([0, 1], [[0, 1, 2] * 2] * 2)
+
+
+def test_wrapped_functions_still_compile_script_and_pickle(job):
+    assert run_both_ways(job, "loops.py", "wrapped_functions_are_still_themselves").steps() == []
+
+
 def test_torch_compile(job):
     traces = run_both_ways(job, "loops.py", "compiled")
     assert traces.steps() == traces.steps("backward") == list(range(8))

@@ -139,23 +139,26 @@ def test_a_spot_restart_resets_start_up_and_the_warning(cloud):
 def test_with_no_confirmed_subscriber_nothing_is_stopped_and_the_grace_starts_when_one_confirms(open_cloud):
     cloud = open_cloud(confirm_subscriptions=False)
     job = start_slow(cloud)
-    sns = cloud.client("sns")
-    # Confirmed, but it would not receive the warning.
-    queue = f"arn:aws:sqs:us-east-1:123456789012:{cloud.client('sqs').create_queue(QueueName='q')['QueueUrl'][-1]}"
-    only_others = {"FilterPolicy": json.dumps({"owner": ["someone-else"]})}
-    sns.subscribe(TopicArn=cloud.outputs["Topic"], Protocol="sqs", Endpoint=queue, Attributes=only_others)
-    cloud.run(HOUR, step=3 * MINUTE)
-    assert (stop_calls(cloud), cloud.sns.published) == ([], [])
+    cloud.run(30 * MINUTE, step=3 * MINUTE)
+    assert (stop_calls(cloud), cloud.messages) == ([], [])
     assert decisions(cloud, job) == [("held", "no-subscriber"), ("advised", "low-gpu")]
     assert (
         cloud.client("cloudwatch").list_metrics(Namespace="trainwarden")["Metrics"][0]["MetricName"]
         == "UndeliveredMessages"
     )
 
+    sns = cloud.client("sns")
+    # Confirmed, but it would not receive the warning.
+    queue = f"arn:aws:sqs:us-east-1:123456789012:{cloud.client('sqs').create_queue(QueueName='q')['QueueUrl'][-1]}"
+    only_others = {"FilterPolicy": json.dumps({"owner": ["someone-else"]})}
+    sns.subscribe(TopicArn=cloud.outputs["Topic"], Protocol="sqs", Endpoint=queue, Attributes=only_others)
+    cloud.run(15 * MINUTE, step=3 * MINUTE)
+    assert (stop_calls(cloud), cloud.messages, len(decisions(cloud, job))) == ([], [], 2)
+
     cloud.sns.confirm_subscriptions()
     cloud.run_until(lambda: job.ended)
-    assert kinds(cloud, job) == ["advice", "warning", "stopped"]
-    assert messages(cloud, job)[2].time - messages(cloud, job)[1].time >= 5 * MINUTE
+    assert kinds(cloud, job) == ["warning", "stopped"]
+    assert messages(cloud, job)[1].time - messages(cloud, job)[0].time >= 5 * MINUTE
 
 
 def test_while_sns_fails_nothing_is_stopped(cloud):

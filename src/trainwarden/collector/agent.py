@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _thread
 import faulthandler
 import os
 import sys
@@ -31,6 +32,7 @@ class Agent:
         """A root has no attached ancestor. Its exit may end the container, so it waits for the last upload."""
         self.settings = settings
         self.pid = os.getpid()
+        self.main_thread = _thread.get_ident()
         self.may_train = may_train
         self.recorder: Recorder | None = None
         program = os.path.basename(getattr(sys, "argv", [""])[0])
@@ -38,6 +40,7 @@ class Agent:
         self.link = Link(settings.out, {"kind": "hello", **hello, "is_root": is_root, "is_supervisor": is_supervisor})
         self._started = time.monotonic()
         self._fatal_stack: int | None = None
+        self._fatal_stack_identity: object = None
         self._has_reaped = False
         self._has_left = False
 
@@ -58,6 +61,7 @@ class Agent:
         if self.link.folder and not faulthandler.is_enabled():
             try:
                 self._fatal_stack = self.open_own_file(wire.FATAL_STACK)
+                self._fatal_stack_identity = wire.identity(self._fatal_stack)
                 faulthandler.enable(self._fatal_stack)
             except (OSError, RuntimeError):
                 return
@@ -68,7 +72,7 @@ class Agent:
 
     def rank(self) -> Recorder | None:
         """The recorder. The first call makes this process a rank."""
-        if self.recorder is None and self.may_train and self.connect():
+        if self.recorder is None and self.may_train and not _is_loader_worker() and self.connect():
             from trainwarden.collector.rank.recorder import Recorder
 
             self.recorder = Recorder(self)
@@ -110,18 +114,24 @@ class Agent:
     def forked(self) -> Agent:
         """In the child: a rank's forks are its helpers, and a launcher's may become ranks."""
         self.link.close()
-        if self._fatal_stack is not None:
+        if self._fatal_stack is not None and wire.identity(self._fatal_stack) == self._fatal_stack_identity:
             # faulthandler still holds the descriptor, so it must stay valid, but not lead to the parent's file.
             nowhere = os.open(os.devnull, os.O_WRONLY)
             os.dup2(nowhere, self._fatal_stack, inheritable=False)
             os.close(nowhere)
-        return Agent(self.settings, is_root=False, may_train=self.may_train and self.recorder is None)
+        has_trained = self.recorder is not None and self.recorder.steps > 0
+        return Agent(self.settings, is_root=False, may_train=self.may_train and not has_trained)
 
     def _hear(self, messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
         for message in messages:
             if message["kind"] == "warning":
                 self.warn(message["text"])
         return messages
+
+
+def _is_loader_worker() -> bool:
+    worker_info = getattr(sys.modules.get("torch.utils.data"), "get_worker_info", None)
+    return worker_info is not None and worker_info() is not None
 
 
 def _stack_of(traceback: Any) -> list[list[Any]]:

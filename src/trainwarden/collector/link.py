@@ -37,6 +37,7 @@ class Link:
         self.hello = hello
         self._out = out
         self._socket: _socket.socket | None = None
+        self._identity: object = None
         self._connections = 0
         self._waiting: list[bytes] = []
         self._unsent = b""
@@ -67,6 +68,7 @@ class Link:
                 if time.monotonic() > deadline:
                     raise
                 time.sleep(0.002)
+        self._identity = wire.identity(connection.fileno())
         self._unsent, self._received, self._socket = wire.pack(self.hello), bytearray(), connection
         self.exchange()
 
@@ -95,10 +97,17 @@ class Link:
 
     def close(self) -> None:
         connection, self._socket = self._socket, None
-        if connection is not None:
+        if connection is not None and self._is_ours(connection):
             connection.close()
+        elif connection is not None:
+            connection.detach()
+
+    def _is_ours(self, connection: _socket.socket) -> bool:
+        return wire.identity(connection.fileno()) == self._identity
 
     def _transfer(self, connection: _socket.socket, listen: bool) -> None:
+        if not self._is_ours(connection):
+            raise ConnectionResetError
         # Listening comes first: it notices a dead sampler before a message is spent on it.
         try:
             while listen:

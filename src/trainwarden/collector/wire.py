@@ -65,3 +65,12 @@ def private_folder(out: str) -> str:
 
 def process_file(folder: str, pid: int, kind: str) -> str:
     return os.path.join(folder, f"{pid}.{kind}")
+
+
+def identity(descriptor: int) -> tuple[int, int] | None:
+    """A script may close every descriptor, and ours may then be its next file."""
+    try:
+        status = os.fstat(descriptor)
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino

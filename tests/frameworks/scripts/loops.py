@@ -1,7 +1,9 @@
+import pickle
 import sys
 
 import torch
 from timed import Model, Optimizer, SlowToSave, loader, show
+from torch import save
 
 
 def update(optimizer, loss):
@@ -56,6 +58,51 @@ def workers(model, optimizer):
     for context in ("fork", "spawn"):
         for batch in loader(4, num_workers=2, multiprocessing_context=context):
             update(optimizer, model(**batch)["loss"])
+
+
+def no_loader(model, optimizer):
+    for _ in range(4):
+        model.train()
+        update(optimizer, model(torch.ones(4, 8))["loss"])
+        model.eval()
+        with torch.no_grad():
+            model(torch.ones(4, 8))
+
+
+def fetching_under_no_grad(model, optimizer):
+    batches = iter(loader(6))
+    for _ in range(6):
+        with torch.no_grad():
+            batch = next(batches)
+        update(optimizer, model(**batch)["loss"])
+
+
+def _child(rank):
+    model = Model()
+    optimizer = Optimizer(model.parameters())
+    for batch in loader(3):
+        model(**batch)["loss"].backward()
+        optimizer.step()
+
+
+def launcher_that_looks_at_a_batch(model, optimizer):
+    next(iter(loader(1)))
+    for method in ("spawn", "fork"):
+        torch.multiprocessing.start_processes(_child, nprocs=2, start_method=method)
+
+
+def _save(tensor: torch.Tensor):
+    torch.save(tensor, "scripted.pt")
+
+
+def wrapped_functions_are_still_themselves(model, optimizer):
+    def frozen(x):
+        model.layers[1].eval()
+        return model.layers(x)
+
+    torch.compile(frozen, fullgraph=True, backend="eager")(torch.ones(4, 8))
+    torch.jit.script(_save)
+    assert pickle.loads(pickle.dumps(save)) is torch.save
 
 
 def compiled(model, optimizer):

@@ -1,6 +1,7 @@
 import contextlib
 import select
 import sys
+import threading
 
 import torch
 
@@ -38,6 +39,12 @@ elif sys.argv[1] == "theirs-first":
 elif sys.argv[1] == "ours-first":
     train(3)
     own_profiler(9)
+elif sys.argv[1] == "thread":
+    threading.Thread(target=train, args=(4,)).start()
+elif sys.argv[1] == "workers":
+    train(3)
+    loader = torch.utils.data.DataLoader([0], num_workers=1, collate_fn=lambda _: torch.autograd._profiler_enabled())
+    print("profiled in the worker:", *loader)
 elif sys.argv[1] == "until-told":
     with contextlib.suppress(KeyboardInterrupt):
         while not select.select([sys.stdin], [], [], 0.02)[0]:

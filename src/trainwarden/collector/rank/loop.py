@@ -15,6 +15,8 @@ DATA, FORWARD, BACKWARD, OPTIMIZER, CHECKPOINT, EVAL = "data", "forward", "backw
 # No step waits this long, or for this many batches, for its first backward.
 _LONGEST_DOUBT_US = 30_000_000
 _MOST_DOUBTFUL = 256
+# Less is train() passing over a frozen layer.
+_LEAST_EVALUATION_US = 5000
 
 
 class Pass:
@@ -29,28 +31,44 @@ class Pass:
 
 class Loop:
     def __init__(self, recorder: Recorder) -> None:
-        self._recorder = recorder
+        self.recorder = recorder
         self._step_start: int | None = None
         # When the last thing that is not forward work ended.
         self._mark: int | None = None
         # Fetches that look like evaluation. The model's mode may lie, and a backward then shows it.
         self._doubtful: list[tuple[Pass, int, int]] = []
         self._fetched_from: Pass | None = None
+        self._is_between_steps = False
+        self._left_training_mode: int | None = None
         self._has_gradients = False
         self._updated: set[int] = set()
         self._update_start: int | None = None
 
     def fetched(self, source: Pass, start: int, end: int, may_train: bool, is_in_training_mode: bool) -> None:
+        if source is not self._fetched_from and not self.recorder.steps and not self._has_gradients:
+            # A look at one batch, long before training, is not where the first step began.
+            self._step_start = None
+        self._left_training_mode, self._is_between_steps = None, False
         if may_train and (is_in_training_mode or source.trains):
             self._end_evaluation(start)
             self._record(DATA, start, end)
         else:
             self._doubtful.append((source, start, end))
             first_start = self._doubtful[0][1]
-            if not may_train or len(self._doubtful) > _MOST_DOUBTFUL or start - first_start > _LONGEST_DOUBT_US:
+            is_certain = not may_train and (not is_in_training_mode or len(self._doubtful) > 2)
+            if is_certain or len(self._doubtful) > _MOST_DOUBTFUL or start - first_start > _LONGEST_DOUBT_US:
                 self._record_evaluation(self._doubtful[:-1], start)
                 del self._doubtful[:-1]
-        self._fetched_from = source if may_train else None
+        self._fetched_from = source if may_train or is_in_training_mode else None
+
+    def mode_changed(self, is_training: bool, time: int) -> None:
+        """With no loader to show it, evaluation is the time between two steps that is spent out of training mode."""
+        left, self._left_training_mode = self._left_training_mode, None
+        if not is_training and self._is_between_steps:
+            self._left_training_mode = time
+        elif is_training and left is not None and time - left >= _LEAST_EVALUATION_US:
+            self.recorder.span(EVAL, left, time)
+            self._step_start = self._mark = time
 
     def went_backward(self, start: int, end: int) -> None:
         source = self._fetched_from
@@ -66,7 +84,7 @@ class Loop:
         if self._mark is not None and self._mark < start:
             self._record(FORWARD, self._mark, start)
         self._record(BACKWARD, start, end)
-        self._has_gradients = True
+        self._has_gradients, self._is_between_steps = True, False
 
     def update_begins(self, time: int) -> None:
         self._update_start = self._update_start or time
@@ -78,14 +96,16 @@ class Loop:
             self._end_evaluation(start or end)
             # With a closure, forward and backward run inside the optimizer's call.
             self._record(OPTIMIZER, max(start or 0, self._mark or 0) or end, end)
-            if not self._recorder.counts_own_steps:
-                self._recorder.end_step(self._step_start or end, end)
+            if not self.recorder.counts_own_steps:
+                self.recorder.end_step(self._step_start or end, end)
             self._has_gradients, self._updated, self._step_start = False, set(), end
         else:
             self._record(OPTIMIZER, start or self._mark or end, end, self._last_step())
         self._updated.add(id(optimizer))
+        self._is_between_steps = True
 
     def saved(self, start: int, end: int) -> None:
+        self.mode_changed(True, start)
         self._end_evaluation(start)
         self._record(CHECKPOINT, start, end)
 
@@ -94,11 +114,11 @@ class Loop:
             self._end_evaluation(self._doubtful[-1][2])
 
     def _last_step(self) -> int:
-        return self._recorder.steps - (not self._recorder.counts_own_steps)
+        return self.recorder.steps - (not self.recorder.counts_own_steps)
 
     def _record(self, name: str, start: int, end: int, step: int | None = None) -> None:
-        self._recorder.span(name, start, end, step)
-        self._step_start, self._mark = self._step_start or start, end
+        self.recorder.span(name, start, end, step)
+        self._step_start, self._mark, self._left_training_mode = self._step_start or start, end, None
 
     def _end_evaluation(self, time: int) -> None:
         if self._doubtful:
@@ -109,5 +129,5 @@ class Loop:
         """Each batch lasts until the next is asked for."""
         starts = [start for _, start, _ in fetches]
         for start, end in zip(starts, [*starts[1:], until]):
-            self._recorder.span(EVAL, start, end)
-            self._recorder.stalls.progressed(end, end - start)
+            self.recorder.span(EVAL, start, end)
+            self.recorder.stalls.progressed(end, end - start)

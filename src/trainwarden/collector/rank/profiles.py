@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _thread
 import os
 import sys
 
@@ -27,9 +28,10 @@ class _Users:
 
 
 class Profiles:
-    """Starts and stops only on the training thread, as the profilers require."""
+    """Starts and stops only on the main thread. One left open by a thread that has ended crashes the process."""
 
-    def __init__(self, recorder: Recorder, settings: Settings, folder: str) -> None:
+    def __init__(self, recorder: Recorder, settings: Settings, folder: str, main_thread: int) -> None:
+        self._main_thread = main_thread
         self._recorder = recorder
         self._folder = folder
         self._planned = (settings.profile_start_step, settings.profile_num_steps)
@@ -39,6 +41,8 @@ class Profiles:
         self._first_step = self._last_step = 0
         self._slowed_until = 0
         _Users.ours = self
+        # A forked loader worker would inherit the profiler, and gather events for the rest of its life.
+        os.register_at_fork(before=self.stop)
 
     def slows(self, start: int) -> bool:
         """Also true of the step in which the profile was written out."""
@@ -67,6 +71,8 @@ class Profiles:
         self._attempt(self._begin)
 
     def stop(self) -> None:
+        if _thread.get_ident() != self._main_thread:
+            return
         finish, self._finish = self._finish, None
         if finish is not None and self._attempt(finish):
             self._recorder.event("profile", {"first_step": self._first_step})
@@ -75,6 +81,8 @@ class Profiles:
             self._slowed_until = ticks()
 
     def _begin(self) -> None:
+        if _thread.get_ident() != self._main_thread:
+            raise RuntimeError("training is not on the main thread")
         if _Users.running:
             raise RuntimeError("the script runs a profiler of its own")
         framework = _framework()

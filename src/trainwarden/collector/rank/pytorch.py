@@ -52,10 +52,13 @@ def _hook_torch(torch: Any) -> None:
     # On overflow the scaler skips the optimizer, and with it the optimizer's hooks.
     _wrap([getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.GradScaler], "step", _scaler_stepped, nests=True)
     set_mode = torch.nn.Module.train
+    is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", None) or torch._utils.is_compiling
 
     @functools.wraps(set_mode)
     def train(self: Any, mode: bool = True) -> Any:
-        _mode.is_training = mode
+        # Compiled code may switch a layer's mode too, and must see nothing of this.
+        if not is_compiling() and mode is not _mode.is_training:
+            _mode_changed(mode)
         return set_mode(self, mode)
 
     torch.nn.Module.train = train
@@ -64,6 +67,7 @@ def _hook_torch(torch: Any) -> None:
 
 def _wrap(owners: list[Any], name: str, record: Callable[..., None], nests: bool = False) -> None:
     """`record` is given the start, the end, the call's arguments, and its result or exception."""
+    record_is_a_save = record is _saved
     original, record = getattr(owners[0], name, None), guarded(record)
     if original is None:
         return
@@ -86,8 +90,21 @@ def _wrap(owners: list[Any], name: str, record: Callable[..., None], nests: bool
             _busy.discard(thread)
             record(start, ticks(), arguments, options, result)
 
-    _wrappers.append((wrapper, owners, name))
-    _install(wrapper, owners, name)
+    if record_is_a_save:
+        _install(_stable(wrapper), owners, name)
+    else:
+        _wrappers.append((wrapper, owners, name))
+        _install(wrapper, owners, name)
+
+
+def _stable(wrapper: Callable[..., Any]) -> Callable[..., Any]:
+    """A script may hold on to a saving function and pickle it, so it is not installed anew for the compiler."""
+
+    @functools.wraps(wrapper)
+    def call(*arguments: Any, **options: Any) -> Any:
+        return _opaque(wrapper)(*arguments, **options)
+
+    return call
 
 
 def _opaque(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -97,19 +114,18 @@ def _opaque(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _install(wrapper: Callable[..., Any], owners: list[Any], name: str) -> None:
-    installed = _opaque(wrapper)
     for owner in owners:
-        setattr(owner, name, installed)
-    if name == "backward":
-        # TorchScript knows this function by its identity.
-        sys.modules["torch.jit._builtins"]._register_builtin(installed, "aten::backward")
+        setattr(owner, name, wrapper)
+    if owners[0].__name__ in ("torch", "torch.autograd"):
+        # TorchScript knows these functions by their identity.
+        sys.modules["torch.jit._builtins"]._register_builtin(wrapper, f"aten::{name}")
 
 
 def _install_all() -> None:
     for wrapper, owners, name in _wrappers:
         # Someone who has wrapped ours in turn keeps theirs.
         if getattr(owners[0], name) is wrapper:
-            _install(wrapper, owners, name)
+            _install(_opaque(wrapper), owners, name)
     optimizers = sys.modules["torch.optim.optimizer"]
     for handle in _state.hook_handles:
         handle.remove()
@@ -120,14 +136,19 @@ def _install_all() -> None:
 
 
 def _loop() -> Loop | None:
-    """Makes this process a rank, unless it is a loader's worker."""
-    if _state.loop is None and sys.modules["torch.utils.data"].get_worker_info() is not None:
-        return None
+    """Makes this process a rank, if it may be one."""
     recorder = boot.rank()
-    if recorder and _state.loop is None:
+    if recorder and (_state.loop is None or _state.loop.recorder is not recorder):
         _state.loop = Loop(recorder)
         recorder.before_stop.append(_state.loop.finish)
     return _state.loop if recorder else None
+
+
+@guarded
+def _mode_changed(is_training: bool) -> None:
+    _mode.is_training = is_training
+    if _state.loop and _is_training_thread() and (loop := _loop()):
+        loop.mode_changed(is_training, ticks())
 
 
 def _is_training_thread() -> bool:
@@ -137,6 +158,8 @@ def _is_training_thread() -> bool:
 
 def _iteration_began(start: int, end: int, arguments: tuple[Any, ...], options: object, iterator: Any) -> None:
     if iterator is None or not _is_training_thread() or not (loop := _loop()):
+        return
+    if not isinstance(iterator, sys.modules["torch.utils.data.dataloader"]._BaseDataLoaderIter):
         return
     source = _passes[iterator] = Pass()
     loop.fetched(source, start, end, sys.modules["torch"].is_grad_enabled(), _mode.is_training)

@@ -29,7 +29,7 @@ _MOST_WAITING = 20_000
 _MOST_EVENTS = 100
 # An open pause is announced again this often: the evaluator may not have seen its start.
 _PAUSE_REMINDER_US = 30_000_000
-_RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
+_RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "LOCAL_RANK", "SLURM_PROCID")
 # Bound now, because tests and gevent replace it.
 _sleep = time.sleep
 
@@ -44,7 +44,7 @@ class Recorder:
         self.training_thread = _thread.get_ident()
         self.warn = agent.warn
         self.before_stop: list[Callable[[], None]] = []
-        self.profiles = Profiles(self, agent.settings, agent.link.folder)
+        self.profiles = Profiles(self, agent.settings, agent.link.folder, agent.main_thread)
         self.stalls = StallWatcher(self.now())
         self._agent = agent
         self._spans: list[tuple[str, int, int, int]] = []
@@ -60,6 +60,7 @@ class Recorder:
         return self._agent.may_train and self._agent.pid == os.getpid()
 
     def start(self) -> None:
+        _hide_thread_from_fork_warning()
         _thread.start_new_thread(self._run, ())
         self._introduce({"number": _rank_number()})
         self.profiles.between_steps()
@@ -67,8 +68,7 @@ class Recorder:
     def stop(self) -> None:
         for finish in self.before_stop:
             finish()
-        if _thread.get_ident() == self.training_thread:
-            self.profiles.stop()
+        self.profiles.stop()
         self._report()
 
     def begin_step(self) -> int:
@@ -80,6 +80,9 @@ class Recorder:
         self.span(STEP, start, end)
         self.steps += 1
         self._progress[0] = self.steps
+        if self.steps == 1:
+            # Until now this may have been a launcher that looked at a batch, and its process group may be new.
+            self._introduce({"number": _rank_number(), "trains": True})
         self.stalls.progressed(end, end - start)
         self.profiles.between_steps()
 
@@ -189,6 +192,18 @@ def _take(items: list[Any]) -> list[Any]:
     taken = items[:]
     del items[: len(taken)]
     return taken
+
+
+def _hide_thread_from_fork_warning() -> None:
+    """Python 3.12 warns of a fork while other threads run. Ours holds nothing that a child needs."""
+    if (
+        tuple(sys.version_info[:2]) >= (3, 12)
+        and os.path.isdir(tasks := "/proc/self/task")
+        and len(os.listdir(tasks)) == 1
+    ):
+        import warnings
+
+        warnings.filterwarnings("ignore", r".* is multi-threaded, use of fork", DeprecationWarning)
 
 
 def _rank_number() -> int | None:

@@ -92,11 +92,11 @@ class Sampler:
     def _handle(self, peer: Peer, message: dict[str, Any]) -> None:
         station, process, kind = self._station, peer.process, message["kind"]
         if kind == "hello":
-            was_rank = process is not None and process.rank is not None
+            number = process and process.rank
             process = peer.process = station.processes.greet(message)
             if process.is_refused:
                 peer.send("not-a-rank")
-            elif process.rank is not None and not was_rank:
+            elif process.rank not in (None, number):
                 station.event("rank", process.rank, {"pid": process.pid, "program": process.hello["program"][:100]})
         elif process is None:
             return

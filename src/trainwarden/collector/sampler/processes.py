@@ -25,6 +25,9 @@ class Process:
         self.hello = hello
         self.pid: int = hello["pid"]
         self.rank: int | None = None
+        self.is_candidate = False
+        # Whether it has taken a step. Until then it holds its number only on loan.
+        self.trains = False
         self.is_refused = False
         self.goodbye: dict[str, Any] | None = None
         self.wait_status: int | None = None
@@ -156,10 +159,13 @@ class Processes:
             # After an exec the same process goes on, and is as much the root as it was.
             hello["is_root"] |= process is not None and process.hello["is_root"]
             process = self.by_pid[hello["pid"]] = Process(hello, self._folder)
+        had_asked, had_trained = process.is_candidate, process.trains
+        process.is_candidate = "rank" in hello
+        process.trains = bool(hello.get("rank", {}).get("trains"))
         process.hello = {**hello, "is_root": process.hello["is_root"]}
         if hello["is_supervisor"]:
             self.supervisors.add(process.pid)
-        if "rank" in hello and process.rank is None and not process.is_refused:
+        if "rank" in hello and not process.is_refused and (not had_asked or process.trains != had_trained):
             self._admit(process, hello["rank"].get("number"))
         return process
 
@@ -181,9 +187,14 @@ class Processes:
         """A rank's child that inherits its number, or has none, is its helper. One with another number is a peer."""
         ancestor, depth = self.by_pid.get(process.hello["parent"]), 0
         while ancestor is not None and depth < len(self.by_pid):
-            if ancestor.rank is not None and number in (None, ancestor.rank):
+            if ancestor.trains and process.rank is None and number in (None, ancestor.rank):
                 process.is_refused = True
                 return
             ancestor, depth = self.by_pid.get(ancestor.hello["parent"]), depth + 1
-        taken = {each.rank for each in self.ranks() if each.goodbye is None}
-        process.rank = next(free for free in itertools.count(number or 0) if free not in taken)
+        others = [each for each in self.ranks() if each is not process and each.goodbye is None]
+        lenders = {each.rank: each for each in others if each.pid == process.hello["parent"] and not each.trains}
+        taken = {each.rank for each in others if each.rank not in lenders and (each.trains or number is None)}
+        first = number if number is not None else process.rank or 0
+        process.rank = next(free for free in itertools.count(first) if free not in taken)
+        for other in others:
+            other.rank = None if other.rank == process.rank else other.rank
