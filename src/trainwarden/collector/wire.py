@@ -16,6 +16,11 @@ WARNED = "warned"
 # Files per process id. The rank keeps its step count and a heartbeat in one; faulthandler writes to the others.
 PROGRESS, FATAL_STACK, FROZEN_STACK = "progress", "fatal", "frozen"
 
+# The name of the spans that are training steps. Any other name is a phase.
+STEP = "step"
+# Ends the name of a span that an operator profile slowed, so that no rule takes it for an ordinary one.
+PROFILED = ":profiled"
+
 # Version 4 of marshal's format is the same in every Python 3. Both ends run as one user.
 _MARSHAL_VERSION = 4
 _LONGEST_SOCKET_PATH = 100

@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from trainwarden.collector import wire
 from trainwarden.core.jobs import JobFacts
 
 Times = NDArray[np.int64]
@@ -23,10 +24,8 @@ LATEST_US = 4_102_444_800 * MICROS
 
 # The only device of a signal that is measured once per host, or pooled over its devices.
 WHOLE_HOST = "all"
-# The name of the spans that are training steps. Any other name is a phase.
-STEP = "step"
-# Ends the name of a span that an operator profile slowed, so that no rule takes it for an ordinary one.
-PROFILED = ":profiled"
+# The collector names the spans.
+STEP, PROFILED = wire.STEP, wire.PROFILED
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,10 +19,6 @@ if TYPE_CHECKING:
 
     from trainwarden.collector.agent import Agent
 
-STEP = "step"
-# Ends the name of each span that a profile slowed, so that no rule takes it for an ordinary one.
-PROFILED = ":profiled"
-
 _WAKE_US = 100_000
 _REPORT_US = 500_000
 _MOST_WAITING = 20_000
@@ -77,7 +73,7 @@ class Recorder:
 
     def end_step(self, start: int, end: int | None = None) -> None:
         end = end or self.now()
-        self.span(STEP, start, end)
+        self.span(wire.STEP, start, end)
         self.steps += 1
         self._progress[0] = self.steps
         if self.steps == 1:
@@ -90,7 +86,7 @@ class Recorder:
         if len(self._spans) >= _MOST_WAITING:
             self._dropped += 1
             return
-        name = name + PROFILED if self.profiles.slows(start) else name
+        name = name + wire.PROFILED if self.profiles.slows(start) else name
         self._spans.append((name, start, end, self.steps if step is None else step))
 
     def value(self, name: str, number: float) -> None:

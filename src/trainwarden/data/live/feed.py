@@ -9,7 +9,7 @@ from typing import Any
 
 from botocore.exceptions import ClientError
 
-from trainwarden.core.aws import error_code, error_line
+from trainwarden.core.aws import error_code
 from trainwarden.core.jobs import Job, Run
 from trainwarden.core.times import HOUR, MINUTE
 from trainwarden.data.live.chunk_source import ChunkSource
@@ -117,7 +117,7 @@ class Feed:
             if not error_code(error).startswith(LASTING_ERRORS):
                 raise
             self.traces_are_readable = False
-            self._notes.say("traces", f"cannot be read ({error_line(error).partition(':')[0]}), so CloudWatch is used")
+            self._notes.say("traces", f"cannot be read ({error_code(error)}), so CloudWatch is used")
 
     def _traces_are_overdue(self, end: float) -> bool:
         traces = self.traces
